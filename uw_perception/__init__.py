@@ -1,0 +1,32 @@
+"""Underwater object detection for ROS 2.
+
+>>> from uw_perception import Detector
+>>> detections = Detector.load("dsw-yolov8n")(bgr_image)
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from uw_perception.errors import UwPerceptionError
+
+if TYPE_CHECKING:
+    from uw_perception.detections import Detections
+    from uw_perception.inference.detector import Detector
+
+__version__ = "0.1.0"
+__all__ = ["Detections", "Detector", "UwPerceptionError"]
+
+# These libraries read the variables on import; without them they send analytics or run pip.
+os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", ORT_DISABLE_TELEMETRY="1")
+
+_LAZY = {"Detections": "uw_perception.detections", "Detector": "uw_perception.inference.detector"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import numpy and OpenCV on first use, so that `--help` stays instant."""
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,90 @@
+"""The boxes of one frame, predicted or labelled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Image = NDArray[np.uint8]
+"""A picture of shape (height, width, 3) in BGR order."""
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """N boxes in source pixels. A detector's are sorted by falling score; labels have score 1.
+
+    Attributes:
+        xyxy: (N, 4) left, top, right, bottom.
+        scores: (N,) confidence from 0 to 1.
+        class_ids: (N,) indices into `names`.
+        names: Every class of the model or dataset, not only those present.
+        track_ids: (N,) each box's individual, or -1 where it has none; None without tracking.
+    """
+
+    xyxy: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    class_ids: NDArray[np.intp]
+    names: tuple[str, ...]
+    track_ids: NDArray[np.intp] | None = None
+
+    @classmethod
+    def of(
+        cls, xyxy: ArrayLike, class_ids: ArrayLike, names: Sequence[str], scores: ArrayLike | None = None
+    ) -> Detections:
+        """Build from lists or arrays of any type; without `scores` every box gets 1."""
+        boxes = np.asarray(xyxy, np.float32).reshape(-1, 4)
+        return cls(
+            boxes,
+            np.ones(len(boxes), np.float32) if scores is None else np.asarray(scores, np.float32),
+            np.asarray(class_ids, np.intp),
+            tuple(names),
+        )
+
+    @classmethod
+    def from_labels(cls, xyxy: ArrayLike, labels: Sequence[str], scores: ArrayLike | None = None) -> Detections:
+        """Build from each box's class name."""
+        index = {name: i for i, name in enumerate(dict.fromkeys(labels))}
+        return cls.of(xyxy, [index[label] for label in labels], tuple(index), scores)
+
+    def scaled(self, from_wh: tuple[int, int], to_wh: tuple[int, int]) -> Detections:
+        """The same boxes in a resized picture."""
+        return replace(self, xyxy=(self.xyxy * (np.array(to_wh * 2) / (from_wh * 2))).astype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> Detections:
+        track_ids = None if self.track_ids is None else self.track_ids[rows]
+        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], self.names, track_ids)
+
+    def __iter__(self) -> Iterator[tuple[list[float], float, str]]:
+        """Yield `(xyxy, score, class name)` as plain Python values."""
+        return zip(self.xyxy.tolist(), self.scores.tolist(), self.labels, strict=True)
+
+    @property
+    def labels(self) -> list[str]:
+        """The class name of each box."""
+        return [self.names[i] for i in self.class_ids.tolist()]
+
+    @property
+    def ids(self) -> list[str]:
+        """The track of each box as text, empty where it has none."""
+        return (
+            [""] * len(self) if self.track_ids is None else [str(i) if i >= 0 else "" for i in self.track_ids.tolist()]
+        )
+
+
+def class_key(name: str) -> str:
+    """The form in which class names are compared."""
+    return name.strip().casefold()
+
+
+def box_iou(a_xyxy: NDArray[np.float32], b_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Intersection over union of every pair: (N, 4) and (M, 4) give (N, M)."""
+    a, b = a_xyxy[:, None], b_xyxy[None]
+    overlap = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    return np.asarray(overlap / np.maximum(areas - overlap, 1e-9), np.float32)

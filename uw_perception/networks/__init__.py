@@ -1,0 +1,1 @@
+"""Architectures, their blocks, and the model file. Only `architecture` and `model_file` load without torch."""

@@ -1,0 +1,92 @@
+"""The form of a network that back ends run, and its exports to ONNX."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uw_perception.networks.blocks.deformable import DeformableConv
+from uw_perception.networks.blocks.gathered import GatheredDeformableConv
+from uw_perception.networks.int8 import Int8Conv, heavy_convolutions
+from uw_perception.networks.model_file import ModelFile
+from uw_perception.networks.network import load_network
+
+OPSET = 17  # the first with both GridSample and LayerNormalization
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
+
+
+class Deployed(nn.Module):
+    """A fused network from BGR bytes to raw head outputs; only the few confident anchors are decoded, on the host.
+
+    (B, H, W, 3) uint8 gives box logits (B, anchors, 4 × bins) and class logits (B, anchors, classes), both fp32.
+    Anchors run row by row, finest level first.
+    """
+
+    def __init__(self, model: ModelFile, precision: str = "fp32") -> None:
+        super().__init__()
+        self.dtype = DTYPES[precision]
+        self.network = load_network(model).fuse().requires_grad_(False).to(self.dtype)
+        first: Any = self.network.model[0]
+        first.conv.weight.copy_(first.conv.weight.flip(1))  # RGB to BGR
+        self.eval()
+
+    def forward(self, canvas: Tensor) -> tuple[Tensor, Tensor]:
+        # Folding this factor into the weights is slower: without it, OpenVINO transposes the picture twice.
+        maps = self.network.features((canvas.to(self.dtype) * (1 / 255)).permute(0, 3, 1, 2))
+        head: Any = self.network.model[-1]
+        boxes, classes = (
+            torch.cat([layer(x).permute(0, 2, 3, 1).flatten(1, 2) for layer, x in zip(branch, maps, strict=True)], 1)
+            for branch in (head.cv2, head.cv3)
+        )
+        return boxes.float(), classes.float()
+
+
+def _export(module: nn.Module, example: Tensor, path: Path, names: list[str], **options: Any) -> None:
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        options |= {"input_names": names[:1], "output_names": names[1:], "opset_version": OPSET, "dynamo": False}
+        torch.onnx.export(module.eval(), (example,), str(path), **options)
+
+
+def _replace(root: nn.Module, name: str, module: nn.Module) -> None:
+    parent, _, child = name.rpartition(".")
+    setattr(root.get_submodule(parent), child, module)
+
+
+def export_for_cpu(model: ModelFile, int8: bool, path: Path) -> None:
+    """Write `Deployed` with a free batch, height and width, so that a new frame size needs no torch."""
+    deployed = Deployed(model)
+    network = deployed.network
+    for name, conv in heavy_convolutions(network).items():
+        if int8 and name in model.int8_ranges:
+            _replace(network, name, Int8Conv(conv, *model.int8_ranges[name]))
+    for name, module in list(network.named_modules()):
+        if isinstance(module, DeformableConv):
+            _replace(network, name, GatheredDeformableConv(module))
+    example = torch.zeros(1, 192, 320, 3, dtype=torch.uint8)
+    free = {"canvas": {0: "batch", 1: "height", 2: "width"}}
+    _export(deployed, example, path, ["canvas", "boxes", "classes"], dynamic_axes=free)
+
+
+def export_standalone(model: ModelFile, path: Path, canvas_hw: tuple[int, int]) -> None:
+    """Write ONNX for other programs, in YOLOv8's usual layout: RGB from 0 to 1 in, (1, 4 + classes, anchors) out."""
+    import onnx
+
+    network = load_network(model).fuse()
+    head: Any = network.model[-1]
+    head.export, head.format = True, "onnx"
+    _export(network, torch.zeros(1, 3, *canvas_hw), path, ["images", "output0"])
+    graph = onnx.load(path)
+    described = {
+        "names": network.names,
+        "imgsz": list(canvas_hw),
+        "stride": max(model.strides),
+        "task": "detect",
+        "batch": 1,
+    }
+    onnx.helper.set_model_props(graph, {key: str(value) for key, value in described.items()})
+    onnx.save(graph, path)

@@ -1,0 +1,150 @@
+"""Build a torch network from an architecture, and move it to and from a model file."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Callable, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import yaml
+from torch import Tensor, nn
+
+from uw_perception.errors import ModelError
+from uw_perception.files import atomic_path
+from uw_perception.networks.architecture import Architecture, checked
+from uw_perception.networks.blocks.deformable import C2fDCN
+from uw_perception.networks.blocks.fusion import Fusion
+from uw_perception.networks.blocks.lark import LarK
+from uw_perception.networks.blocks.pooling import SPPFCSPCEMA, SPPFSimAM
+from uw_perception.networks.blocks.swin import C2fSTR
+from uw_perception.networks.layer_table import checked_table
+from uw_perception.networks.model_file import FORMAT_VERSION, METADATA_KEY, ModelFile
+from uw_perception.networks.stock import DetectionModel, initialize_weights
+
+FUSION_WIDTH = 512  # before the size's multiplier; the same in all four layers
+
+
+def _block(name: str, layer: int, stock: Any) -> nn.Module:
+    """The block `name`, as wide and as deep as the stock C2f or SPPF that it replaces."""
+    widths = stock.cv1.conv.in_channels, stock.cv2.conv.out_channels
+    makers: dict[str, Callable[[], nn.Module]] = {
+        "lark": lambda: nn.Sequential(*(LarK(widths[1], 11 if layer <= 4 else 13) for _ in stock.m)),
+        "swin": lambda: C2fSTR(*widths, len(stock.m)),
+        "deformable": lambda: C2fDCN(*widths, len(stock.m)),
+        "fusion": lambda: Fusion(*widths),
+        "sppfcspc_ema": lambda: SPPFCSPCEMA(*widths),
+        "sppf_simam": lambda: SPPFSimAM(*widths),
+    }
+    return makers[name]()
+
+
+def _skeleton(architecture: Architecture) -> dict[str, Any]:
+    """Ultralytics' YOLOv8 table, with the widths that the replacement blocks will have."""
+    table: dict[str, Any] = yaml.safe_load((resources.files("ultralytics") / "cfg/models/v8/yolov8.yaml").read_bytes())
+    rows = table["backbone"] + table["head"]
+    for layer, block in architecture["blocks"].items():
+        if block == "fusion":
+            rows[layer][3][0] = FUSION_WIDTH
+    return table | {"scale": architecture["size"]}
+
+
+class Network(DetectionModel):
+    """An Ultralytics detection model with our blocks in it. It takes RGB from 0 to 1."""
+
+    def __init__(self, architecture: Architecture, class_names: Sequence[str]) -> None:
+        if "ultralytics" in architecture:
+            table, blocks = copy.deepcopy(checked_table(architecture["ultralytics"])), {}
+        else:
+            architecture = checked(architecture)
+            table, blocks = _skeleton(architecture), architecture["blocks"]
+        super().__init__(table | {"nc": len(class_names)}, verbose=False)
+        self.architecture = architecture
+        self.class_names = tuple(class_names)
+        self.names = dict(enumerate(class_names))
+        for layer, name in blocks.items():
+            stock = self.model[layer]
+            block: Any = _block(name, layer, stock)
+            block.i, block.f, block.type, block.np = layer, stock.f, name, sum(p.numel() for p in block.parameters())
+            self.model[layer] = block
+        initialize_weights(self)
+
+    def fuse(self, verbose: bool = False, imgsz: int = 640) -> Network:
+        """Fold every BN and parallel branch for inference. The network can no longer be trained or saved."""
+        self.eval()
+        super().fuse(verbose=False)
+        for module in list(self.modules()):
+            if isinstance(module, LarK):
+                module.fuse()
+        return self
+
+    def is_fused(self) -> bool:
+        return not any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The maps that the head reads, finest first."""
+        outputs: list[Tensor] = []
+        x: Any = images
+        layer: Any
+        for layer in self.model:
+            if layer.f != -1:
+                x = outputs[layer.f] if isinstance(layer.f, int) else [outputs[i] for i in layer.f]
+            if layer is not self.model[-1]:
+                x = layer(x)
+                outputs.append(x)
+        return list(x)
+
+
+def network_with_weights(
+    architecture: Architecture, class_names: Sequence[str], weights: Mapping[str, Tensor]
+) -> Network:
+    """A network in evaluation mode. Messages complete "Cannot use FILE: "."""
+    try:
+        network = Network(architecture, class_names)
+        network.load_state_dict(weights)
+    except (AssertionError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"its weights do not fit its architecture ({' '.join(str(error).split()):.300}).") from error
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise ModelError("its weights hold NaN or infinity: the training run diverged.")
+    return network.eval()
+
+
+def load_network(model: ModelFile) -> Network:
+    """The model's network in training form, in fp32 and evaluation mode."""
+    try:
+        return network_with_weights(model.architecture, model.class_names, safetensors.torch.load(model.content()))
+    except ModelError as error:
+        raise ModelError(f"Cannot use {model.path}: {error}") from error
+
+
+def save_network(
+    network: Network,
+    path: Path,
+    *,
+    image_size: int,
+    provenance: Mapping[str, Any],
+    int8_ranges: Mapping[str, tuple[float, float]] | None = None,
+    half: bool = True,
+) -> None:
+    """Write a model file. With `half`, tensors are fp16, except BN variances, which can be too small for it."""
+    tensors = {
+        name: (tensor.half() if half and tensor.is_floating_point() and not name.endswith("running_var") else tensor)
+        .cpu()
+        .contiguous()
+        for name, tensor in network.state_dict().items()
+    }
+    head: Any = network.model[-1]
+    description = {
+        "format_version": FORMAT_VERSION,
+        "architecture": network.architecture,
+        "class_names": network.class_names,
+        "image_size": image_size,
+        "strides": head.stride.int().tolist(),
+        "provenance": provenance,
+        "int8_ranges": int8_ranges or {},
+    }
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))

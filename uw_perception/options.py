@@ -1,0 +1,11 @@
+"""Defaults and choices that the commands, the node and the launch file share. Importing this costs nothing."""
+
+DEFAULT_MODEL = "dsw-yolov8n"
+BACKENDS = ("auto", "cuda-graph", "openvino", "onnxruntime", "torch")
+PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8")
+IMAGE_SIZE_RANGE = (32, 4096)
+CONFIDENCE = 0.25
+IOU = 0.7
+MAX_DETECTIONS = 300
+DEFAULT_TOPIC = "camera/image_raw"
+USER_ERROR_STATUS = 2  # a mistake that starting again cannot mend
