@@ -1,0 +1,1 @@
+"""ROS messages to arrays and back. Everything here works without ROS."""

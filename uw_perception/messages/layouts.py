@@ -1,0 +1,54 @@
+"""The vision_msgs 4 layouts, which rosbags lacks. They are the same from Humble to Lyrical."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+IMAGE = "sensor_msgs/msg/Image"
+COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
+IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE)
+DETECTIONS = "vision_msgs/msg/Detection2DArray"
+LABEL_INFO = "vision_msgs/msg/LabelInfo"
+H264_REMEDY = (
+    "Video packets are not decoded. Republish them as images, for example with `ros2 run image_transport republish`."
+)
+
+_HEADER = "std_msgs/Header header"
+_RESULTS = "vision_msgs/ObjectHypothesisWithPose[] results"
+VISION_MSGS = {
+    "Point2D": ["float64 x", "float64 y"],
+    "Pose2D": ["vision_msgs/Point2D position", "float64 theta"],
+    "BoundingBox2D": ["vision_msgs/Pose2D center", "float64 size_x", "float64 size_y"],
+    "BoundingBox3D": ["geometry_msgs/Pose center", "geometry_msgs/Vector3 size"],
+    "ObjectHypothesis": ["string class_id", "float64 score"],
+    "ObjectHypothesisWithPose": ["vision_msgs/ObjectHypothesis hypothesis", "geometry_msgs/PoseWithCovariance pose"],
+    "Detection2D": [_HEADER, _RESULTS, "vision_msgs/BoundingBox2D bbox", "string id"],
+    "Detection3D": [_HEADER, _RESULTS, "vision_msgs/BoundingBox3D bbox", "string id"],
+    "Detection2DArray": [_HEADER, "vision_msgs/Detection2D[] detections"],
+    "Detection3DArray": [_HEADER, "vision_msgs/Detection3D[] detections"],
+    "VisionClass": ["uint16 class_id", "string class_name"],
+    "LabelInfo": [_HEADER, "vision_msgs/VisionClass[] class_map", "float32 threshold"],
+}
+
+
+def is_video_packet(type_name: str) -> bool:
+    return type_name.endswith(("/FFMPEGPacket", "/CompressedVideo"))
+
+
+@functools.cache
+def typestore() -> Any:
+    """rosbags' ROS 2 types, with vision_msgs."""
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    store = get_typestore(Stores.ROS2_JAZZY)
+    types: dict[str, Any] = {}
+    for name, fields in VISION_MSGS.items():
+        types |= get_types_from_msg("\n".join(fields), f"vision_msgs/msg/{name}")
+    store.register(types)
+    return store
+
+
+def serialize(message: Any) -> bytes:
+    """One of `typestore`'s messages as CDR, which both a bag and an rclpy publisher take."""
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))

@@ -1,0 +1,1 @@
+"""Frames and labels from bags, video, folders, datasets and the synthetic dive."""

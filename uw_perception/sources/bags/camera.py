@@ -1,0 +1,76 @@
+"""One image topic of a bag, as a source."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from uw_perception.errors import FrameError, SourceError
+from uw_perception.messages.headers import stamp_ns
+from uw_perception.messages.images import decode_message
+from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_packet
+from uw_perception.messages.topics import camera_namespace
+from uw_perception.pictures import Picture
+from uw_perception.sources.bags.bag import Bag
+from uw_perception.sources.source import Frame, Source, frame_name
+
+NAME_TOPIC = "image_name"  # in a bag made from image files, precedes each image with its file's name
+
+
+def _broken(error: FrameError, _long_side: int | None) -> Picture:
+    raise error
+
+
+def _plain_bytes(message: Any) -> bytes | None:
+    """The JPEG or PNG in a message, unless it needs more than decoding."""
+    plain = hasattr(message, "format") and message.format.lower().startswith(("jp", "png", "bgr", "rgb", "mono"))
+    return bytes(message.data) if plain else None
+
+
+class BagCamera(Source):
+    def __init__(self, path: Path, topic: str | None = None) -> None:
+        super().__init__(path.name, None)
+        self.bag = Bag(path, self.note)
+        topics = self.bag.topics_of(*IMAGE_TYPES)
+        if not topics and any(is_video_packet(entry.type) for entry in self.bag.topics.values()):
+            raise SourceError(f"{path} has no image topic. {H264_REMEDY} Its topics are:{self.bag.listing()}")
+        if topic is None:  # what the node drew is not a camera, nor is a topic that stayed silent
+            topics = [
+                name for name in topics if "/detections/image" not in name and self.bag.topics[name].count != 0
+            ] or topics
+        self.topic = self.bag.choose(topic, topics, "image", "--topic")
+        self.namespace = camera_namespace(self.topic)
+        self.count = self.bag.topics[self.topic].count
+        self._name_topics = {f"{self.namespace}/{NAME_TOPIC}"}.intersection(self.bag.topics_of("std_msgs/msg/String"))
+
+    def __iter__(self) -> Iterator[Frame]:
+        index, name = 0, None
+        for record in self.bag.records({self.topic, *self._name_topics}):
+            try:
+                message = self.bag.message(record)
+            except FrameError as error:
+                if record.topic != self.topic:
+                    continue
+                yield Frame(
+                    index,
+                    record.time_ns,
+                    frame_name(index, record.time_ns),
+                    functools.partial(_broken, error),
+                    record.time_ns,
+                )
+            else:
+                if record.topic != self.topic:
+                    name = message.data
+                    continue
+                stamp, load = stamp_ns(message.header), functools.partial(decode_message, message)
+                yield Frame(
+                    index,
+                    stamp,
+                    name or frame_name(index, stamp),
+                    load,
+                    record.time_ns,
+                    functools.partial(_plain_bytes, message),
+                )
+            index, name = index + 1, None

@@ -1,0 +1,58 @@
+"""Decode frames on other threads, ahead of their use."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from uw_perception.errors import FrameError, SourceError
+from uw_perception.sources.source import Frame, Source
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_NOTED_FRAMES = 5
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
+    """`map` on threads, in order, never more than a few items ahead."""
+    workers = workers or min(8, os.cpu_count() or 1)
+    with ThreadPoolExecutor(workers) as pool:
+        futures = (pool.submit(function, item) for item in items)
+        pending = collections.deque(itertools.islice(futures, 2 * workers))
+        while pending:
+            pending.extend(itertools.islice(futures, 1))
+            yield pending.popleft().result()
+
+
+def usable_frames(
+    source: Source, work: Callable[[Frame], Result], frames: Iterable[Frame] | None = None
+) -> Iterator[tuple[Frame, Result]]:
+    """Do `work` on each of the source's frames, or on `frames` from it. Broken ones are left out and noted."""
+
+    def attempt(frame: Frame) -> tuple[Frame, Result | FrameError]:
+        try:
+            return frame, work(frame)
+        except FrameError as error:
+            return frame, error
+
+    first_problem, broken, used = "", 0, 0
+    for frame, result in map_ahead(attempt, source if frames is None else frames):
+        if isinstance(result, FrameError):
+            broken += 1
+            first_problem = first_problem or str(result)
+            if broken <= _NOTED_FRAMES:
+                source.note(f"{frame.name} was skipped. {result}")
+        else:
+            used += 1
+            yield frame, result
+    if not used and (broken or frames is None):
+        raise SourceError(f"{source.name} has no usable frames. {first_problem}".strip())
+    if broken > _NOTED_FRAMES:
+        source.note(f"{broken} broken frames were skipped in all.")

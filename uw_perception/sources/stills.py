@@ -1,0 +1,50 @@
+"""Image files as a source."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from uw_perception import pictures
+from uw_perception.errors import FrameError
+from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.pictures import Picture
+from uw_perception.sources.source import Frame, Source
+
+RATE = 10  # stills have no times of their own
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FrameError(f"The file cannot be read: {error.strerror}.") from error
+
+
+def load_still(path: Path, _long_side: int | None = None) -> Picture:
+    """Decode upright and in full, so that a file gives the same detections as its pixels on a raw topic."""
+    return pictures.decode(_read(path), upright=True)
+
+
+def _portable_bytes(path: Path) -> bytes | None:
+    data = _read(path)
+    header = pictures.probe(data)
+    return data if header.format in ("JPEG", "PNG") and header.orientation == 1 else None
+
+
+class Stills(Source):
+    timed = False
+
+    def __init__(self, root: Path, files: Sequence[Path]) -> None:
+        super().__init__(root.absolute().name, len(files))
+        self.root, self.files = root, files
+
+    def name_of(self, file: Path) -> str:
+        return file.relative_to(self.root).as_posix() if file.is_relative_to(self.root) else file.name
+
+    def __iter__(self) -> Iterator[Frame]:
+        for index, file in enumerate(self.files):
+            stamp = index * NANOSECONDS // RATE
+            load, encoded = functools.partial(load_still, file), functools.partial(_portable_bytes, file)
+            yield Frame(index, stamp, self.name_of(file), load, stamp, encoded)

@@ -1,0 +1,83 @@
+"""Video files, with each frame's own time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from uw_perception import pictures
+from uw_perception.errors import SourceError
+from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.pictures import Picture
+from uw_perception.sources.source import Frame, Source, frame_name
+
+_SHORTFALL_SECONDS = 0.5
+
+
+def _load(frame: Any, _long_side: int | None) -> Picture:
+    pictures.check_size(frame.width, frame.height)
+    pixels = frame.to_ndarray(format="bgr24")
+    return Picture.of(np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90))))
+
+
+class Video(Source):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._open() as container:
+            super().__init__(path.name, container.streams.video[0].frames or None)
+
+    def _open(self) -> Any:
+        try:
+            # An absolute path is never taken for a URL, and the list keeps a playlist from naming one.
+            container = av.open(
+                str(self._path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore"
+            )
+        except av.FFmpegError as error:
+            hint = (
+                " An MP4 that was never closed has no index; record to .mkv."
+                if self._path.suffix.lower() == ".mp4"
+                else ""
+            )
+            raise SourceError(
+                f"{self._path} is not a readable video, bag, image or dataset ({error.strerror}).{hint}"
+            ) from error
+        if not container.streams.video or container.format.name == "tty":  # FFmpeg renders text files as video
+            container.close()
+            raise SourceError(f"{self._path} is not a video, bag, image or dataset.")
+        return container
+
+    def _decoded(self, container: Any) -> Iterator[Any]:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        try:
+            for packet in container.demux(stream):
+                try:
+                    yield from packet.decode()
+                except av.InvalidDataError:
+                    self.note(f"{self.name} has damaged frames, which were skipped.")
+        except av.FFmpegError as error:
+            self.note(f"{self.name} is damaged ({error.strerror}); it was read up to that point.")
+
+    def __iter__(self) -> Iterator[Frame]:
+        with self._open() as container:
+            stream = container.streams.video[0]
+            period = 1 / float(stream.guessed_rate or 25)
+            first, seconds = None, -period
+            for index, frame in enumerate(self._decoded(container)):
+                if frame.time is None:  # a bare H.264 stream has no times
+                    seconds += period
+                else:
+                    first = frame.time if first is None else first
+                    seconds = frame.time - first
+                stamp = max(0, round(seconds * NANOSECONDS))
+                yield Frame(index, stamp, frame_name(index, stamp), functools.partial(_load, frame), stamp)
+            length = stream.duration * stream.time_base if stream.duration else (container.duration or 0) / av.time_base
+            if length - (seconds + period) > _SHORTFALL_SECONDS:
+                self.note(
+                    f"{self.name} is cut short: its frames end at {seconds + period:.1f} s of {float(length):.1f} s."
+                )
