@@ -1,0 +1,1 @@
+"""Side-by-side measurements; see docs/performance.md."""

@@ -1,0 +1,1 @@
+"""The ways to run a network. Each is imported only when chosen."""

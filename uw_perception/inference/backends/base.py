@@ -1,0 +1,46 @@
+"""What the `Detector` needs of a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uw_perception.networks.model_file import ModelFile
+
+Shape = tuple[int, int, int]  # batch, height, width
+Logits = tuple[NDArray[np.float32], NDArray[np.float32]]  # as `networks.deploy.Deployed` returns them
+
+
+class Runner(ABC):
+    """Runs one input shape. The caller draws into `canvas`, (batch, height, width, 3), and then calls `run`."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.canvas: NDArray[np.uint8] = np.zeros((*shape, 3), np.uint8)
+
+    @abstractmethod
+    def run(self) -> Logits:
+        """The arrays are valid until the next call."""
+
+    def finish_preparing(self) -> None:  # noqa: B027 - most runners are at full speed from the start
+        """Wait for whatever would otherwise be built in the background."""
+
+
+class Backend(ABC):
+    """A model on a device. `problems` lists what it has given up on since it was made, for diagnostics."""
+
+    name: ClassVar[str]
+    batch_size = 1  # what suits it for offline work
+
+    def __init__(self, model: ModelFile, device: str, precision: str) -> None:
+        self.model, self.device, self.precision = model, device, precision
+        self.problems: list[str] = []
+
+    @abstractmethod
+    def runner(self, shape: Shape) -> Runner:
+        """A runner that serves at once."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.precision} on {self.device}"

@@ -1,0 +1,179 @@
+"""From a BGR picture to `Detections`."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import numpy as np
+
+from uw_perception.detections import Detections, Image, class_key
+from uw_perception.errors import BackendError, ConfigError, FrameError
+from uw_perception.inference import postprocess, selection
+from uw_perception.inference.backends.base import Runner, Shape
+from uw_perception.inference.hardware import resolve_device
+from uw_perception.inference.letterbox import Letterbox
+from uw_perception.inference.postprocess import Floats, NotFiniteError, Thresholds
+from uw_perception.networks.model_file import ModelFile, open_model
+from uw_perception.options import DEFAULT_MODEL, IMAGE_SIZE_RANGE
+from uw_perception.pictures import Picture
+from uw_perception.subprocesses import torch_process
+
+log = logging.getLogger(__name__)
+
+MAX_SHAPES = 8
+
+
+class Detector:
+    """A model on the fastest back end that works here. Calls from several threads take turns."""
+
+    def __init__(
+        self,
+        model: ModelFile,
+        *,
+        device: str,
+        backend: str,
+        precision: str,
+        image_size: int | None,
+        thresholds: Thresholds,
+    ) -> None:
+        self.model = model
+        self.image_size = image_size or model.image_size
+        if not IMAGE_SIZE_RANGE[0] <= self.image_size <= IMAGE_SIZE_RANGE[1]:
+            raise ConfigError(
+                f"image_size must be from {IMAGE_SIZE_RANGE[0]} to {IMAGE_SIZE_RANGE[1]}, not {self.image_size}."
+            )
+        self.thresholds = thresholds
+        self.device = resolve_device(device)
+        self._lock = threading.Lock()
+        self._candidates = selection.candidates(model, self.device, backend, precision)
+        self._select(self._candidates, [])
+
+    @classmethod
+    def load(
+        cls,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        device: str = "auto",
+        backend: str = "auto",
+        precision: str = "auto",
+        image_size: int | None = None,
+        confidence: float = Thresholds.confidence,
+        iou: float = Thresholds.iou,
+        max_detections: int = Thresholds.max_detections,
+        classes: Sequence[str] = (),
+    ) -> Detector:
+        """Load a shipped model by name, a `.safetensors` model file or an Ultralytics `.pt`."""
+        thresholds = Thresholds(
+            confidence, iou, max_detections, (classes,) if isinstance(classes, str) else tuple(classes)
+        )
+        with torch_process():
+            return cls(
+                open_model(model),
+                device=device,
+                backend=backend,
+                precision=precision,
+                image_size=image_size,
+                thresholds=thresholds,
+            )
+
+    def _select(self, candidates: list[tuple[str, str]], problems: list[str]) -> None:
+        self.backend, runner = selection.first_that_agrees(self.model, self.device, candidates, problems)
+        self._runners: OrderedDict[Shape, Runner] = OrderedDict({runner.canvas.shape[:3]: runner})
+        log.info("%s runs with %s.", self.model.name, self.backend)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.model.class_names
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self._filter[0]
+
+    @thresholds.setter
+    def thresholds(self, thresholds: Thresholds) -> None:
+        keys, wanted = [class_key(name) for name in self.class_names], {class_key(name) for name in thresholds.classes}
+        if unknown := wanted.difference(keys):
+            raise ConfigError(
+                f"{self.model.name} has no class {', '.join(sorted(unknown))}; it has {', '.join(self.class_names)}."
+            )
+        self._filter = thresholds, np.array([not wanted or key in wanted for key in keys])
+
+    def set_thresholds(self, **changes: object) -> None:
+        """Change `confidence`, `iou`, `max_detections` or `classes` from the next frame on."""
+        self.thresholds = dataclasses.replace(self.thresholds, **changes)  # type: ignore[arg-type]
+
+    def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
+        return Letterbox.fit(size_wh, self.image_size, max(self.model.strides))
+
+    def prepare(self, size_wh: tuple[int, int]) -> None:
+        """Build and cache everything for frames of this size now, however long it takes."""
+        with self._lock:
+            self._runner((1, *self.letterbox(size_wh).canvas_hw)).finish_preparing()
+
+    def __call__(self, image: Image | Picture) -> Detections:
+        """Detect in one (height, width, 3) uint8 BGR picture."""
+        return self.detect_batch([image])[0]
+
+    def detect_batch(self, images: Sequence[Image | Picture]) -> list[Detections]:
+        """Detect in pictures of any sizes. A GPU runs those of one shape together."""
+        pictures = [image if isinstance(image, Picture) else _checked(image) for image in images]
+        with self._lock:
+            try:
+                return self._detect(pictures)
+            except NotFiniteError:
+                self._fall_back_to_fp32()
+        return self.detect_batch(images)
+
+    def _fall_back_to_fp32(self) -> None:
+        problem = f"{self.backend} gave NaN"
+        if self.backend.precision == "fp32":
+            raise BackendError(f"{problem}: the model or the device is faulty.")
+        log.warning("%s; changing to fp32.", problem)
+        pairs = selection.candidates(self.model, self.device, self.backend.name, "fp32")
+        self._select(pairs, [*self.backend.problems, problem])
+
+    def _runner(self, shape: Shape) -> Runner:
+        if shape not in self._runners:
+            self._runners[shape] = self.backend.runner(shape)
+            if len(self._runners) > MAX_SHAPES:
+                self._runners.popitem(last=False)
+        self._runners.move_to_end(shape)
+        return self._runners[shape]
+
+    def _detect(self, pictures: list[Picture]) -> list[Detections]:
+        boxes = [self.letterbox(picture.size_wh) for picture in pictures]
+        results: dict[int, Detections] = {}
+        for canvas_hw in {box.canvas_hw for box in boxes}:
+            rows = [row for row, box in enumerate(boxes) if box.canvas_hw == canvas_hw]
+            size = self.backend.batch_size if len(rows) > 1 else 1
+            runner = self._runner((size, *canvas_hw))
+            for start in range(0, len(rows), size):
+                batch = rows[start : start + size]
+                for slot, row in enumerate(batch):
+                    boxes[row].draw(pictures[row].pixels, runner.canvas[slot])
+                box_logits, class_logits = runner.run()
+                for slot, row in enumerate(batch):
+                    results[row] = self._decode(box_logits[slot], class_logits[slot], boxes[row])
+        return [results[row] for row in range(len(pictures))]
+
+    def _decode(self, box_logits: Floats, class_logits: Floats, letterbox: Letterbox) -> Detections:
+        thresholds, allowed = self._filter
+        anchors, class_ids, scores = postprocess.confident_anchors(class_logits, thresholds.confidence)
+        xyxy = postprocess.decode_boxes(box_logits, anchors, letterbox.canvas_hw, self.model.strides)
+        rows = postprocess.suppress(xyxy, scores, class_ids, thresholds.iou)
+        xyxy = letterbox.to_source(xyxy[rows])
+        found = Detections(xyxy, scores[rows], class_ids[rows], self.class_names)
+        in_frame = (xyxy[:, 2:] > xyxy[:, :2]).all(1)  # a box that lies wholly in the padding is clipped to nothing
+        return found[np.flatnonzero(in_frame & allowed[found.class_ids])[: thresholds.max_detections]]
+
+
+def _checked(image: Image) -> Picture:
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+        given = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise FrameError(f"Expected a uint8 BGR array of shape (height, width, 3), not {given}.")
+    return Picture.of(image)

@@ -1,0 +1,23 @@
+"""Run a detector over a whole source."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from uw_perception.detections import Detections
+from uw_perception.inference.detector import Detector
+from uw_perception.pictures import Picture
+from uw_perception.sources.decoding import usable_frames
+from uw_perception.sources.source import Frame, Source
+
+
+def detect_source(
+    detector: Detector, source: Source, frames: Iterable[Frame] | None = None
+) -> Iterator[tuple[Frame, Picture, Detections]]:
+    """Each usable frame, or each of `frames`, decoded just as the node would, with its detections."""
+    decoded = usable_frames(source, lambda frame: frame.load(detector.image_size), frames)
+    while batch := list(itertools.islice(decoded, detector.backend.batch_size)):
+        found = detector.detect_batch([picture for _, picture in batch])
+        for (frame, picture), detections in zip(batch, found, strict=True):
+            yield frame, picture, detections
