@@ -1,0 +1,1 @@
+"""Arguments and printing, one module a command. Heavy imports wait until a command runs."""

@@ -1,0 +1,103 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uw_perception import options
+from uw_perception.errors import ConfigError
+from uw_perception.node_parameters import PARAMETERS
+
+if TYPE_CHECKING:
+    from uw_perception.inference.detector import Detector
+    from uw_perception.sources.source import Source
+
+RUNTIME = ("device", "backend", "precision", "image_size")
+THRESHOLDS = ("confidence", "iou", "max_detections", "classes")
+
+
+def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        value = kind(text)
+        if not low <= value <= high:
+            raise argparse.ArgumentTypeError(f"must be from {low} to {high}, not {text}")
+        return value
+
+    parse.__name__ = kind.__name__  # argparse names it when the text is no number
+    return parse
+
+
+def frame_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9]\d{0,3})[x×]([1-9]\d{0,3})", text.lower())):
+        raise argparse.ArgumentTypeError(f"must be WIDTHxHEIGHT, such as 1920x1080, not {text}")
+    return int(match[1]), int(match[2])
+
+
+def add_source(parser: argparse.ArgumentParser, **positional: Any) -> None:
+    text = "a bag, a video, an image, a folder of images, a dataset, or `synthetic` for the synthetic dive"
+    parser.add_argument("source", metavar="SOURCE", help=text, **positional)
+    parser.add_argument("--topic", help="the image topic, in a bag that has several")
+    parser.add_argument("--split", help="the part of a dataset: train, valid, test or all")
+
+
+def add_node_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Offer node parameters as options, with the same meaning and limits."""
+    for name in names:
+        parameter = PARAMETERS[name]
+        kind = (
+            parameter.parse
+            if parameter.is_list
+            else number(type(parameter.default), *parameter.limits)
+            if parameter.limits
+            else str
+        )
+        text = parameter.description + (f" (default: {parameter.default})" if parameter.default else "")
+        choices = parameter.choices or None
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", type=kind, default=parameter.default, choices=choices, help=text
+        )
+
+
+def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
+    text = f"{options.DEFAULT_MODEL} (the default), yolov8-mu, yolov8n, a .safetensors model file or an Ultralytics .pt"
+    settings: dict[str, Any] = {"default": options.DEFAULT_MODEL, "help": text}
+    parser.add_argument("--model", **settings | overrides)
+    add_node_options(parser, *RUNTIME)
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace an output that exists")
+
+
+def detector_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in (*RUNTIME, *THRESHOLDS) if name in arguments}
+
+
+def load_detector(arguments: argparse.Namespace) -> Detector:
+    from uw_perception.inference.detector import Detector
+
+    return Detector.load(arguments.model, **detector_options(arguments))
+
+
+def load_source(arguments: argparse.Namespace, preferred_split: str | None = None) -> Source:
+    from uw_perception.sources.opening import open_source
+
+    return open_source(arguments.source, topic=arguments.topic, split=arguments.split, preferred_split=preferred_split)
+
+
+def is_occupied(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
+
+
+def require_free(out: Path, source: str, *, overwrite: bool) -> None:
+    """Refuse to write over the input at all, and over anything else unless asked to."""
+    if not is_occupied(out):
+        return
+    if Path(source).exists() and Path(source).resolve().is_relative_to(out.resolve()):
+        raise ConfigError(f"Writing to {out} could destroy the input. Choose another --out.")
+    if not overwrite:
+        raise ConfigError(f"{out} exists. Choose another name, or add --overwrite.")

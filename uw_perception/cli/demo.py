@@ -1,0 +1,76 @@
+"""Play footage into the real node over ROS, and keep the annotated pictures that it publishes.
+
+Without SOURCE it plays a synthetic dive, which shows the system at work but says nothing about accuracy.
+The demo stays on this computer, in a ROS domain of its own.
+
+  uw-perception demo
+  uw-perception demo dive.mp4 --model yolov8-mu
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import itertools
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from uw_perception.cli import arguments as shared
+from uw_perception.cli.printing import progress, tally
+
+_PICTURES = {"annotated_size": 1280, "annotated_rate": 3.0}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_source(parser, nargs="?", default="synthetic")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("uw_demo"),
+        metavar="DIR",
+        help="the folder for the pictures (default: uw_demo)",
+    )
+    parser.add_argument(
+        "--frames", type=shared.number(int, 1, 10**6), default=300, help="the most frames to play (default: 300)"
+    )
+    shared.add_model(parser)
+    shared.add_node_options(parser, *shared.THRESHOLDS)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from uw_perception.messages.images import decode_message
+    from uw_perception.pictures import encode_jpeg
+    from uw_perception.ros.player import paced
+    from uw_perception.ros.rig import node_rig
+
+    source = shared.load_source(arguments)
+    out: Path = arguments.out
+    out.mkdir(parents=True, exist_ok=True)
+    prefix = "synthetic_demo" if arguments.source == "synthetic" else "demo"
+    saved: list[Path] = []
+
+    def save(message: Any) -> None:
+        saved.append(out / f"{prefix}_{len(saved):04d}.jpg")
+        saved[-1].write_bytes(encode_jpeg(decode_message(message).pixels))
+
+    parameters = (
+        shared.detector_options(arguments)
+        | _PICTURES
+        | {"model": arguments.model, "classes": ",".join(arguments.classes)}
+    )
+    print(f"Playing {source.name} into the node.", flush=True)
+    with node_rig(parameters, compressed=False, on_annotated=save) as rig:
+        messages = rig.player.messages(source, itertools.islice(source, arguments.frames))
+        frames = paced(rig.after_warm_up(messages), None)
+        stamps = [
+            rig.send(message)
+            for _, (message, _) in progress(frames, min(source.count or arguments.frames, arguments.frames))
+        ]
+        rig.wait_for(stamps[-1])
+        time.sleep(0.3)  # the annotated picture follows the detections
+    counts = collections.Counter(label for _, detections in rig.replies.values() for label in detections.labels)
+    latency = statistics.median([seconds for seconds, _ in rig.replies.values()] or [float("nan")])
+    print(f"The node answered {len(rig.replies)} of {len(stamps)} frames in a median of {latency * 1000:.1f} ms.")
+    print(f"{source.name}: {tally(counts)}.\n{len(saved)} annotated pictures are in {out}")

@@ -1,0 +1,68 @@
+"""Find sea cucumbers, urchins, scallops, starfish or your own classes in underwater images, live or recorded.
+
+Start with `uw-perception demo`, then try `uw-perception detect dive.mp4 --out annotated.mp4`.
+`uw-perception COMMAND --help` explains each command, with examples.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from uw_perception import __version__
+from uw_perception.cli.printing import log_to_terminal
+from uw_perception.errors import UwPerceptionError
+from uw_perception.options import USER_ERROR_STATUS
+
+COMMANDS = ("demo", "node", "detect", "replay", "export", "doctor")
+_TAKE_ROS_ARGUMENTS = ("node", "replay")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(prog="uw-perception", description=__doc__, formatter_class=raw)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__package__}.{name.replace('-', '_')}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(name, help=text.partition("\n")[0], description=text, formatter_class=raw)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _interrupt(_signal: int, _frame: object) -> None:
+    # Under `ros2 launch`, one Ctrl-C arrives twice, and the second must not break the clean-up.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    cut = words.index("--ros-args") if "--ros-args" in words and words[0] in _TAKE_ROS_ARGUMENTS else len(words)
+    options = build_parser().parse_args(words[:cut], argparse.Namespace(ros_arguments=words[cut:]))
+    log_to_terminal()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        return options.run(options) or 0
+    except (UwPerceptionError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return USER_ERROR_STATUS
+    except KeyboardInterrupt:
+        return 0 if options.command in _TAKE_ROS_ARGUMENTS else 130  # those two run until they are stopped
+
+
+def detector() -> int:
+    """`ros2 run uw_perception detector`."""
+    return main(["node", *sys.argv[1:]])
+
+
+def replay() -> int:
+    """`ros2 run uw_perception replay`."""
+    return main(["replay", *sys.argv[1:]])

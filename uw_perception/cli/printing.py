@@ -1,0 +1,37 @@
+"""Progress bars and log lines, which go to standard error."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr)
+
+
+def log_to_terminal() -> None:
+    log = logging.getLogger("uw_perception")
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+
+
+def progress(
+    items: Iterable[Any] | None, total: int | None, description: str | None = None, unit: str = "frame"
+) -> Any:
+    """A tqdm bar that appears only for long work; in a log file it is redrawn rarely."""
+    from tqdm import tqdm
+
+    delay, interval = (0.5, 0.2) if sys.stderr.isatty() else (10, 10)
+    return tqdm(items, description, total, unit=unit, delay=delay, mininterval=interval, maxinterval=60, leave=False)
+
+
+def tally(counts: collections.Counter[str]) -> str:
+    listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+    return f"{counts.total()} detections" + (f" ({listed})" if listed else "")

@@ -1,0 +1,53 @@
+"""Annotated H.264 video that keeps each frame's time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+
+from uw_perception.detections import Detections, Image
+from uw_perception.drawing import annotate
+from uw_perception.files import atomic_path
+from uw_perception.outputs.writers import Write
+from uw_perception.pictures import Picture
+from uw_perception.sources.source import Frame
+
+_TICK = Fraction(1, 1000)
+
+
+def _fitted(image: Image, width: int, height: int) -> Image:
+    """A video has one size; other frames are scaled into it and padded."""
+    if image.shape[:2] == (height, width):
+        return image
+    scale = min(width / image.shape[1], height / image.shape[0])
+    return np.asarray(cv2.warpAffine(image, np.eye(2, 3) * scale, (width, height)), np.uint8)
+
+
+@contextmanager
+def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    with atomic_path(path) as scratch, av.open(str(scratch.absolute()), "w") as container:
+        stream: Any = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "23"})
+        stream.codec_context.time_base, stream.thread_type = _TICK, "AUTO"
+        start_ns, tick = None, -1
+
+        def write(frame: Frame, picture: Picture, detections: Detections) -> None:
+            nonlocal start_ns, tick
+            image = annotate(picture, detections)
+            if start_ns is None:
+                start_ns = frame.time_ns
+                stream.height, stream.width = (side + side % 2 for side in image.shape[:2])
+            tick = max(tick + 1, round((frame.time_ns - start_ns) / 1e6))
+            yuv: Any = cv2.cvtColor(_fitted(image, stream.width, stream.height), cv2.COLOR_BGR2YUV_I420)
+            encoded = av.VideoFrame.from_ndarray(yuv, format="yuv420p")
+            encoded.pts, encoded.time_base = tick, _TICK
+            container.mux(stream.encode(encoded))
+
+        yield write
+        container.mux(stream.encode())

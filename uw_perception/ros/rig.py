@@ -1,0 +1,125 @@
+"""The real node in a process of its own, fed and heard over ROS, out of the way of any other ROS system."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2DArray
+
+from uw_perception.detections import Detections
+from uw_perception.errors import BackendError, SourceError
+from uw_perception.messages import layouts, topics
+from uw_perception.messages.detections import detections_from_message
+from uw_perception.messages.headers import NANOSECONDS, stamp_ns
+from uw_perception.ros.player import Playable, Player
+from uw_perception.ros.process import go_private, ros_context
+from uw_perception.subprocesses import python_environment
+
+REPLY_SECONDS = 10.0
+START_SECONDS = 900.0  # a first start on a small computer prepares the model
+
+
+class Rig:
+    """`replies` maps the stamp of each answered frame to its latency in seconds and its detections."""
+
+    def __init__(
+        self, node: Any, process: subprocess.Popen[bytes], topic: str, on_annotated: Callable[[Any], None] | None
+    ) -> None:
+        self.player = Player(node, topic)
+        self.replies: dict[int, tuple[float, Detections]] = {}
+        self._process = process
+        self._changed = threading.Condition()
+        namespace = topics.camera_namespace(topic)
+        node.create_subscription(Detection2DArray, f"{namespace}/{topics.DETECTIONS}", self._on_reply, 100, raw=True)
+        if on_annotated is not None:
+            node.create_subscription(Image, f"{namespace}/{topics.ANNOTATED}", on_annotated, 10)
+
+    def _on_reply(self, data: bytes) -> None:
+        now = time.time_ns()
+        message = layouts.typestore().deserialize_cdr(data, layouts.DETECTIONS)
+        stamp = stamp_ns(message.header)
+        with self._changed:
+            self.replies[stamp] = (now - stamp) / NANOSECONDS, detections_from_message(message)
+            self._changed.notify_all()
+
+    def send(self, message: Any) -> int:
+        """Publish a frame with the present time as its stamp, which is returned."""
+        if (status := self._process.poll()) is not None:
+            raise BackendError(f"The node ended with status {status}; its log above says why.")
+        stamp = time.time_ns()
+        self.player.publish(message, stamp)
+        return stamp
+
+    def wait_for(self, stamp: int, seconds: float = REPLY_SECONDS) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: stamp in self.replies, seconds)
+
+    def after_warm_up(self, messages: Iterator[Playable]) -> Iterator[Playable]:
+        """Repeat the first of `Player.messages` until the node answers, forget the answers, and yield them all."""
+        first = next(messages, None)
+        if first is None:
+            raise SourceError("There are no frames to play.")
+        _, (message, _) = first
+        deadline = time.monotonic() + START_SECONDS
+        while not self.replies:
+            if time.monotonic() > deadline:
+                raise BackendError("The node did not answer; its log above may say why.")
+            self.wait_for(self.send(message), 0.2)
+        self.wait_for(self.send(message))
+        self.replies.clear()
+        return itertools.chain([first], messages)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.send_signal(signal.SIGINT)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(REPLY_SECONDS)
+    process.kill()
+    process.wait()
+
+
+@contextlib.contextmanager
+def node_rig(
+    parameters: Mapping[str, Any], *, compressed: bool, on_annotated: Callable[[Any], None] | None = None
+) -> Iterator[Rig]:
+    go_private()
+    namespace = f"/uw_{os.getpid()}_{uuid.uuid4().hex[:8]}"
+    topic = f"{namespace}/camera/image_raw" + ("/compressed" if compressed else "")
+    command = [sys.executable, "-m", "uw_perception", "node", "--ros-args", "-r", f"__ns:={namespace}"]
+    for name, value in {**parameters, "image_topics": topic}.items():
+        command += [
+            "-p",
+            f"{name}:={value:.12f}" if isinstance(value, float) else f"{name}:={json.dumps(value, ensure_ascii=False)}",
+        ]
+    with ros_context(), contextlib.ExitStack() as cleanup:
+        process = subprocess.Popen(command, env=python_environment())
+        cleanup.callback(_end, process)
+        node = rclpy.create_node("uw_rig", namespace=namespace)
+        cleanup.callback(node.destroy_node)
+        rig = Rig(node, process, topic, on_annotated)
+        executor, stop = SingleThreadedExecutor(), threading.Event()
+        executor.add_node(node)
+
+        def spin() -> None:
+            while not stop.is_set():
+                executor.spin_once(timeout_sec=0.1)
+
+        thread = threading.Thread(target=spin, daemon=True)
+        thread.start()
+        cleanup.callback(thread.join)
+        cleanup.callback(stop.set)
+        yield rig

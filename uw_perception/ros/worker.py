@@ -1,0 +1,41 @@
+"""A thread that always takes the newest job."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+
+
+class NewestWins:
+    """Each key has one place in a queue. A new job replaces the key's waiting one, so no key starves another."""
+
+    def __init__(self, name: str) -> None:
+        self._waiting: dict[Hashable, Callable[[], None]] = {}
+        self._changed = threading.Condition()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def submit(self, key: Hashable, job: Callable[[], None]) -> bool:
+        """Queue a job, which must not raise. Returns whether it displaced one."""
+        with self._changed:
+            displaced = key in self._waiting
+            self._waiting[key] = job
+            self._changed.notify()
+        return displaced
+
+    def stop(self) -> None:
+        """Drop what is waiting, and wait for the job in hand."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._stopping)
+                if self._stopping:
+                    return
+                job = self._waiting.pop(next(iter(self._waiting)))
+            job()
