@@ -1,0 +1,61 @@
+"""Small things that many tests use."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+
+from uw_perception.detections import box_iou
+
+MODELS = ("yolov8n", "dsw-yolov8n", "yolov8-mu")
+CLASSES = ("holothurian", "echinus", "scallop", "starfish")
+
+
+def command(*words, status=0, **options):
+    """Run `uw-perception` as a user would, and return all that it printed."""
+    done = subprocess.run(
+        [sys.executable, "-m", "uw_perception", *map(str, words)],
+        capture_output=True,
+        text=True,
+        timeout=280,
+        **options,
+    )
+    output = done.stdout + done.stderr
+    assert done.returncode == status, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def matched_share(expected, actual, *, above=0.4, iou=0.8):
+    """Of the confident boxes in each of `expected`, the share that `actual` has too, in the same class."""
+    hits = []
+    for wanted, found in zip(expected, actual, strict=True):
+        wanted = wanted[wanted.scores > above]
+        same = np.array(wanted.labels, str)[:, None] == np.array(found.labels, str)
+        hits += (box_iou(wanted.xyxy, found.xyxy) * same > iou).any(1).tolist()
+    assert hits
+    return np.mean(hits)
+
+
+def raw_image(pixels, encoding, *, padding=0, big_endian=False, **overrides):
+    """The fields of a sensor_msgs/Image."""
+    height, width = pixels.shape[:2]
+    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">" if big_endian else "<")).reshape(height, -1)
+    rows = np.pad(rows.view(np.uint8), [(0, 0), (0, padding)], constant_values=0xAB)
+    fields = {
+        "height": height,
+        "width": width,
+        "encoding": encoding,
+        "is_bigendian": int(big_endian),
+        "step": rows.shape[1],
+    }
+    return SimpleNamespace(**fields | {"data": rows.tobytes()} | overrides)
+
+
+def write_frames(folder, dive, count, suffix=".png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        cv2.imwrite(str(folder / f"shot{index}{suffix}"), dive.image(index))
+    return folder

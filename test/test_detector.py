@@ -1,0 +1,251 @@
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import torch
+import torchvision
+from support import MODELS, matched_share
+
+from uw_perception import Detector
+from uw_perception.errors import BackendError, ConfigError, FrameError
+from uw_perception.inference import hardware, selection
+from uw_perception.inference.backends.plain_torch import TorchBackend
+from uw_perception.inference.backends.upgrading import RUNS_BEFORE_BUILDING, UpgradingRunner
+from uw_perception.inference.detector import MAX_SHAPES
+from uw_perception.inference.letterbox import Letterbox
+from uw_perception.inference.postprocess import suppress
+from uw_perception.networks.model_file import open_model
+from uw_perception.sources.synthetic import SyntheticDive
+
+
+def test_1080p_becomes_640_by_384():
+    assert Letterbox.fit((1920, 1080), 640).canvas_hw == (384, 640)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_letterbox_maps_pixels_back_to_where_they_were(seed):
+    rng = np.random.default_rng(seed)
+    width, height = rng.integers(200, 2000, 2).tolist() if seed else (1920, 1080)
+    x1, y1, x2, y2 = (rng.uniform([0, 0, 0.6, 0.6], [0.4, 0.4, 1, 1]) * ((width, height) * 2)).astype(int)
+    image = np.zeros((height, width, 3), np.uint8)
+    image[y1:y2, x1:x2] = 255
+    box = Letterbox.fit((width, height), 640)
+    canvas = np.full((*box.canvas_hw, 3), 255, np.uint8)
+    box.draw(image, canvas)
+    x, y, w, h = cv2.boundingRect((canvas[..., 0] > 127).astype(np.uint8))
+    np.testing.assert_allclose(
+        box.to_source(np.float32([[x, y, x + w, y + h]]))[0], [x1, y1, x2, y2], atol=max(width, height) / 640
+    )
+    assert not np.remainder(box.canvas_hw, 32).any()
+
+
+def test_the_quick_resize_equals_the_bilinear_one():
+    image, canvas = (
+        np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8),
+        np.zeros((384, 640, 3), np.uint8),
+    )
+    Letterbox.fit((1920, 1080), 640).draw(image, canvas)
+    np.testing.assert_array_equal(canvas[12:372], cv2.resize(image, (640, 360)))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_nms_equals_torchvision(seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(-20, 60, (seed * 25, 2))
+    xyxy = np.hstack([corners, corners + rng.uniform(20, 40, corners.shape)]).astype(np.float32)
+    scores, classes = rng.random(len(xyxy), np.float32), rng.integers(0, 3, len(xyxy))
+    expected = torchvision.ops.batched_nms(torch.tensor(xyxy) + 100, torch.tensor(scores), torch.tensor(classes), 0.7)
+    assert suppress(xyxy, scores, classes, 0.7).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_back_end_here_agrees_with_torch(name, real_images):
+    images = [cv2.resize(image, size) for image, size in zip(real_images, [(1920, 1080), (480, 640)] * 10, strict=True)]
+    expected = Detector.load(name, device="cpu", backend="torch").detect_batch(images)
+    for backend, precision in selection.candidates(open_model(name), "cpu", "auto", "auto")[:-1]:
+        found = Detector.load(name, device="cpu", backend=backend, precision=precision).detect_batch(images)
+        least = 1 if precision == "fp32" else 0.95
+        assert min(matched_share(expected, found), matched_share(found, expected)) >= least, (backend, precision)
+
+
+def test_the_default_back_end_is_the_fastest_kind(detector):
+    expected = "cuda-graph" if detector.device != "cpu" else "openvino" if hardware.is_x86() else "onnxruntime"
+    assert (detector.backend.name, detector.backend.problems) == (expected, [])
+
+
+def test_other_processors_get_onnx_runtime(monkeypatch, detector):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert selection.candidates(detector.model, "cpu", "auto", "auto")[0] == ("onnxruntime", "fp32")
+
+
+def test_the_synthetic_dive_shows_real_detections(detector, dive):
+    frames = range(0, 30, 5)
+    assert matched_share([dive.truth(i) for i in frames], [detector(dive.image(i)) for i in frames], iou=0.5) > 0.7
+
+
+def test_a_crowded_frame_loses_no_animals():
+    crowd = SyntheticDive(1, (1280, 1280), spacing=50)
+    truth = crowd.truth(0)
+    assert len(truth) >= 300
+    found = Detector.load(image_size=1280, max_detections=1000)(crowd.image(0))
+    easy = truth[np.isin(truth.labels, ["echinus", "starfish"])]
+    assert matched_share([easy], [found], iou=0.4) > 0.9
+    assert len(Detector.load(image_size=1280, confidence=0.001)(crowd.image(0))) == 300
+
+
+def test_thresholds_and_classes(dive):
+    detector, image = Detector.load(), dive.image(0)
+    everything = detector(image)
+    assert (np.diff(everything.scores) <= 0).all()
+    detector.set_thresholds(confidence=0.7)
+    assert detector(image).scores.tolist() == everything.scores[everything.scores > 0.7].tolist()
+    detector.set_thresholds(confidence=0.25, classes=("ECHINUS",))
+    assert detector(image).labels == ["echinus"] * everything.labels.count("echinus") != []
+    detector.set_thresholds(classes=(), max_detections=2)
+    assert detector(image).labels == everything.labels[:2]
+    detector.set_thresholds(confidence=1)
+    assert len(detector(image)) == 0
+    with pytest.raises(ConfigError, match="no class urchin; it has holothurian, echinus"):
+        detector.set_thresholds(classes=("urchin",))
+
+
+def test_boxes_stay_inside_any_frame_and_shapes_are_bounded(dive):
+    detector = Detector.load(backend="onnxruntime", device="cpu", image_size=320, confidence=0.001)
+    for size in [(1, 1), (2, 900), (900, 2), *((320, 32 * n) for n in range(1, 11))]:
+        found = detector(cv2.resize(dive.image(0), size))
+        assert (
+            (found.xyxy >= 0).all() and (found.xyxy <= size * 2).all() and (found.xyxy[:, 2:] > found.xyxy[:, :2]).all()
+        )
+    assert len(detector._runners) == MAX_SHAPES
+
+
+def test_views_threads_and_batches_give_the_same_boxes(detector, dive):
+    images = [dive.image(i) for i in range(8)]
+    expected = [detector(image) for image in images]
+    np.testing.assert_array_equal(detector(images[0][..., ::-1].copy()[..., ::-1]).xyxy, expected[0].xyxy)
+    with ThreadPoolExecutor(4) as pool:
+        assert matched_share(expected, list(pool.map(detector, images)), iou=0.97) == 1
+    batching = Detector.load(backend="torch", device="cpu")
+    singly = batching.detect_batch(images)
+    batching.backend.batch_size = 3
+    assert matched_share(singly, batching.detect_batch(images), iou=0.999) == 1
+
+
+@pytest.mark.parametrize(
+    "image", [None, "a.jpg", np.zeros((4, 4), np.uint8), np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8)]
+)
+def test_wrong_arrays_are_explained(detector, image):
+    with pytest.raises(FrameError, match="uint8 BGR"):
+        detector(image)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "gpu"}, "Unknown device"),
+        ({"device": "cpu", "precision": "fp16"}, "These do"),
+        ({"backend": "tvm"}, "These do"),
+        ({"image_size": 8}, "image_size"),
+        ({"confidence": 25}, "between 0 and 1"),
+    ],
+)
+def test_wrong_options_are_explained(options, message):
+    with pytest.raises(ConfigError, match=message):
+        Detector.load(**options)
+
+
+def test_an_absent_gpu_is_an_error():
+    with pytest.raises(BackendError, match="choose the device cpu"):
+        Detector.load(device=f"cuda:{hardware.nvidia_gpu_count()}")
+
+
+def fast_cpu_detector():
+    detector = Detector.load(device="cpu")
+    if detector.backend.precision == "fp32":
+        pytest.skip("this processor has no reduced precision")
+    return detector
+
+
+def test_nan_is_never_returned_and_brings_fp32(dive):
+    detector = fast_cpu_detector()
+    runner = next(iter(detector._runners.values()))
+    broken = tuple(np.full_like(output, np.nan) for output in runner.run())
+    runner.run = lambda: broken  # as a faulty device would
+    assert len(detector(dive.image(0))) > 3
+    assert detector.backend.precision == "fp32" and "gave NaN" in detector.backend.problems[0]
+
+
+def test_auto_passes_over_a_back_end_that_disagrees(monkeypatch):
+    if not hardware.is_x86():
+        pytest.skip("OpenVINO is not used here")
+    from uw_perception.inference import derived
+
+    monkeypatch.setattr(
+        "uw_perception.inference.backends.openvino_cpu.cpu_onnx",
+        lambda _, int8: derived.cpu_onnx(open_model("yolov8n"), int8=False),
+    )
+    detector = Detector.load(device="cpu")
+    assert detector.backend.name == "onnxruntime" and "from the reference" in detector.backend.problems[0]
+    with pytest.raises(BackendError, match="No back end works"):
+        Detector.load(device="cpu", backend="openvino")
+
+
+@pytest.mark.parametrize("outcome", ["agrees", "disagrees", "fails"])
+def test_frames_are_served_while_a_faster_runner_is_built(dive, outcome):
+    backend, shape, release = TorchBackend(open_model("yolov8n"), "cpu", "fp32"), (1, 96, 160), threading.Event()
+    plain = backend.runner(shape)
+
+    def build():
+        release.wait(60)
+        if outcome == "fails":
+            raise RuntimeError("no compiler")
+        faster = TorchBackend(open_model("yolov8n" if outcome == "agrees" else "yolov8-mu"), "cpu", "fp32").runner(
+            shape
+        )
+        faster.canvas = plain.canvas
+        return faster
+
+    runner = UpgradingRunner(plain, build, "The faster form", backend)
+    runner.canvas[0] = dive.image(0)[:96, :160]
+    expected = plain.run()[1]
+    for _ in range(RUNS_BEFORE_BUILDING + 2):
+        np.testing.assert_array_equal(runner.run()[1], expected)
+    release.set()
+    runner.finish_preparing()
+    np.testing.assert_array_equal(runner.run()[1], expected)
+    assert (runner._serving is plain) == bool(backend.problems) == (outcome != "agrees")
+
+
+def load_in_new_process(cache):
+    code = (
+        "import sys, numpy, uw_perception\n"
+        "sys.addaudithook(lambda event, _: event.startswith('socket.') and print('NETWORK', event))\n"
+        "print(len(uw_perception.Detector.load(device='cpu')(numpy.zeros((360, 640, 3), 'uint8'))))\n"
+        "print([name for name in ('torch', 'ultralytics', 'openvino_telemetry') if name in sys.modules])"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {"UW_PERCEPTION_CACHE": str(cache)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "0\n[]\n", done.stderr
+    return done.stderr
+
+
+def test_the_cpu_needs_no_torch_or_network_and_mends_its_cache(tmp_path):
+    assert load_in_new_process(tmp_path) == ""
+    for entry in tmp_path.iterdir():
+        entry.write_bytes(entry.read_bytes()[:1000])
+    assert "damaged; building it again" in load_in_new_process(tmp_path)
+    assert load_in_new_process(tmp_path) == ""
+
+
+def test_no_writable_cache(tmp_path):
+    (tmp_path / "file").touch()
+    assert "Set UW_PERCEPTION_CACHE" in load_in_new_process(tmp_path / "file" / "cache")
