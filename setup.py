@@ -14,7 +14,7 @@ def requirements(name: str) -> list[str]:
 
 # Short names such as `replay` suit `ros2 run`, but must not land on the PATH. Only colcon runs these two commands.
 for_pip = not {"install", "develop"} & set(sys.argv)
-ROS_EXECUTABLES = ["detector", "replay"]
+ROS_EXECUTABLES = ["detector", "replay", "evaluate"]
 
 setup(
     name="uw_perception",
@@ -23,7 +23,7 @@ setup(
     license="AGPL-3.0-only",
     python_requires=">=3.10",
     packages=find_packages(include=["uw_perception*"]),
-    package_data={"uw_perception": ["py.typed"]},
+    package_data={"uw_perception": ["py.typed", "outputs/templates/*.html"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/uw_perception"]),
         (SHARE, ["package.xml"]),

@@ -26,6 +26,13 @@ def keep_offline(folder: Path) -> None:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 
+def environment() -> dict[str, str]:
+    """For a command that prints its results, and can unpickle our blocks."""
+    from uw_perception.subprocesses import python_environment
+
+    return python_environment() | {"YOLO_VERBOSE": "true"}
+
+
 def write_checkpoint(name: str, path: Path) -> None:
     import torch
 

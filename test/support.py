@@ -59,3 +59,21 @@ def write_frames(folder, dive, count, suffix=".png"):
     for index in range(count):
         cv2.imwrite(str(folder / f"shot{index}{suffix}"), dive.image(index))
     return folder
+
+
+def write_yolo(folder, dive, indices, names=CLASSES):
+    """Synthetic frames with their exact labels, in YOLO's layout."""
+    for part in ("images", "labels"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    for index in indices:
+        image, truth = dive.image(index), dive.truth(index)
+        cv2.imwrite(str(folder / f"images/shot{index:03d}.jpg"), image)
+        corners = truth.xyxy / (image.shape[1::-1] * 2)
+        boxes = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+        rows = [
+            " ".join(map(str, [names.index(label), *box]))
+            for label, box in zip(truth.labels, boxes.tolist(), strict=True)
+        ]
+        (folder / f"labels/shot{index:03d}.txt").write_text("\n".join(rows))
+    (folder / "classes.txt").write_text("\n".join(names))
+    return folder

@@ -24,39 +24,41 @@ def class_colour(class_id: int) -> Colour:
     return _PALETTE[class_id % len(_PALETTE)]
 
 
-def shrunk(image: Image, long_side: int | None) -> Image:
-    """A copy that is no larger than `long_side`."""
+def resized(image: Image, long_side: int | None, *, enlarge: bool = False) -> Image:
+    """A copy that is no larger than `long_side`, or with `enlarge` exactly that large."""
     height, width = image.shape[:2]
-    scale = min(1.0, (long_side or np.inf) / max(height, width))
+    scale = min(np.inf if enlarge else 1, (long_side or max(height, width)) / max(height, width))
     return np.asarray(cv2.resize(image, (max(1, round(width * scale)), max(1, round(height * scale)))), np.uint8)
 
 
-def write_text(image: Image, text: str, left: int, bottom: int, colour: Colour) -> None:
-    """Black text on a patch of `colour`, moved as needed to stay inside the picture."""
+def write_text(image: Image, text: str, left: int, y: int, colour: Colour, *, below: bool = False) -> None:
+    """Black text on a patch of `colour` above or below `y`, moved as needed to stay inside the picture."""
     text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()  # OpenCV 4's font is ASCII
     size = max(0.4, max(image.shape) / 2200)
     weight = max(1, round(size * 1.4))
     (width, height), base = cv2.getTextSize(text, _FONT, size, weight)
-    left, bottom = max(0, min(left, image.shape[1] - width - 2)), max(bottom, height + base + 1)
+    left = max(0, min(left, image.shape[1] - width - 2))
+    bottom = min(y + height + base + 1, image.shape[0] - 1) if below else max(y, height + base + 1)
     cv2.rectangle(image, (left, bottom - height - base - 1), (left + width + 2, bottom), colour, -1)
     cv2.putText(image, text, (left + 1, bottom - base), _FONT, size, (0, 0, 0), weight, cv2.LINE_AA)
 
 
 def draw_boxes(
-    image: Image, detections: Detections, scale: float = 1, *, colour: Colour | None = None, scores: bool = True
+    image: Image, detections: Detections, scale: float = 1, *, colour: Colour | None = None, as_truth: bool = False
 ) -> None:
-    """Draw in place. `scale` takes the detections' pixels to the picture's."""
+    """Draw in place. `scale` takes the detections' pixels to the picture's; truth is named below its box."""
     thickness = max(1, round(max(image.shape) / 600))
     rows = list(zip(detections, detections.class_ids.tolist(), detections.ids, strict=True))
     for (xyxy, score, label), class_id, track in reversed(rows):  # the best on top
         left, top, right, bottom = (round(value * scale) for value in xyxy)
         ink = colour or class_colour(class_id)
         cv2.rectangle(image, (left, top), (right, bottom), ink, thickness)
-        write_text(image, label + (f" #{track}" if track else "") + (f" {score:.2f}" if scores else ""), left, top, ink)
+        text = label if as_truth else f"{label}{track and ' #'}{track} {score:.2f}"
+        write_text(image, text, left, bottom if as_truth else top, ink, below=as_truth)
 
 
 def annotate(picture: Picture, detections: Detections, long_side: int | None = None) -> Image:
     """A copy of the picture, no larger than `long_side`, with its detections drawn."""
-    image = shrunk(picture.pixels, long_side)
+    image = resized(picture.pixels, long_side)
     draw_boxes(image, detections, image.shape[1] / picture.size_wh[0])
     return image

@@ -5,6 +5,7 @@ BACKENDS = ("auto", "cuda-graph", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8")
 IMAGE_SIZE_RANGE = (32, 4096)
 CONFIDENCE = 0.25
+SCORING_CONFIDENCE = 0.001
 IOU = 0.7
 MAX_DETECTIONS = 300
 DEFAULT_TOPIC = "camera/image_raw"

@@ -36,10 +36,11 @@ def submerge(images: Any, *, absorption: Any, scattering: Any, veil: Any, sigma:
         absorption: (B, 3, 1, 1) optical depth by which each colour fades.
         scattering: (B, 1, 1, 1) optical depth by which backscatter replaces the scene.
         veil: (B, 3, 1, 1) the backscatter's colour.
-        sigma: (B, 1, 1, 1) blur from forward scattering, in pixels.
+        sigma: (B, 1, 1, 1) blur from forward scattering, in pixels; None for none.
     """
     clear = math.e**-scattering
-    return _blur(images, sigma) * (math.e**-absorption * clear) + veil * (1 - clear)
+    blurred = images if sigma is None else _blur(images, sigma)
+    return blurred * (math.e**-absorption * clear) + veil * (1 - clear)
 
 
 def submerge_image(image: Image, *, metres: float = 0, scattering: float = 0, sigma: float = 0) -> Image:
@@ -54,6 +55,6 @@ def submerge_image(image: Image, *, metres: float = 0, scattering: float = 0, si
         absorption=shaped(*ATTENUATION) * metres,
         scattering=shaped(scattering),
         veil=shaped(*VEIL),
-        sigma=shaped(sigma),
+        sigma=shaped(sigma) if sigma else None,
     )
     return np.asarray(cv2.convertScaleAbs(result[0].transpose(1, 2, 0), alpha=255), np.uint8)

@@ -14,6 +14,7 @@ from uw_perception.node_parameters import PARAMETERS
 
 if TYPE_CHECKING:
     from uw_perception.inference.detector import Detector
+    from uw_perception.sources.labels.joining import Truth
     from uw_perception.sources.source import Source
 
 RUNTIME = ("device", "backend", "precision", "image_size")
@@ -69,6 +70,18 @@ def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
     add_node_options(parser, *RUNTIME)
 
 
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    text = "a folder of YOLO or VOC labels, a data.yaml or a COCO file (default: those that come with SOURCE)"
+    parser.add_argument("--labels", type=Path, metavar="PATH", help=text)
+    parser.add_argument("--truth-topic", metavar="TOPIC", help="the bag's Detection2DArray topic with the ground truth")
+    parser.add_argument(
+        "--match",
+        choices=("auto", "name", "stamp", "index0", "index1"),
+        default="auto",
+        help="what a label's name holds: the image's name, its stamp, or the frame's number counted from 0 or 1",
+    )
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 
@@ -87,6 +100,13 @@ def load_source(arguments: argparse.Namespace, preferred_split: str | None = Non
     from uw_perception.sources.opening import open_source
 
     return open_source(arguments.source, topic=arguments.topic, split=arguments.split, preferred_split=preferred_split)
+
+
+def load_truth(arguments: argparse.Namespace) -> Truth:
+    from uw_perception.sources.labels.opening import open_truth
+
+    source = load_source(arguments, preferred_split="valid")
+    return open_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)
 
 
 def is_occupied(path: Path) -> bool:

@@ -10,14 +10,14 @@ import argparse
 import importlib
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from uw_perception import __version__
 from uw_perception.cli.printing import log_to_terminal
 from uw_perception.errors import UwPerceptionError
 from uw_perception.options import USER_ERROR_STATUS
 
-COMMANDS = ("demo", "node", "detect", "replay", "export", "doctor")
+COMMANDS = ("demo", "node", "detect", "evaluate", "make-bag", "replay", "export", "doctor")
 _TAKE_ROS_ARGUMENTS = ("node", "replay")
 
 
@@ -58,11 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0 if options.command in _TAKE_ROS_ARGUMENTS else 130  # those two run until they are stopped
 
 
-def detector() -> int:
-    """`ros2 run uw_perception detector`."""
-    return main(["node", *sys.argv[1:]])
+def _alias(command: str) -> Callable[[], int]:
+    return lambda: main([command, *sys.argv[1:]])
 
 
-def replay() -> int:
-    """`ros2 run uw_perception replay`."""
-    return main(["replay", *sys.argv[1:]])
+# The executables of `ros2 run uw_perception`.
+detector, replay, evaluate = map(_alias, ("node", "replay", "evaluate"))

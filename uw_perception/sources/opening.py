@@ -26,7 +26,7 @@ def _stills(path: Path, split: str | None, preferred_split: str | None) -> Still
     files = (
         splits[chosen] if chosen != "all" else list(dict.fromkeys(file for files in splits.values() for file in files))
     )
-    source = Stills(path if path.is_dir() else path.parent, files)
+    source = Stills(path, files)
     if chosen != "all":
         source.name += f" ({chosen})"
     return source

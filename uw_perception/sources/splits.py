@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from typing import Any
 
 from uw_perception.errors import SourceError
 from uw_perception.sources.listing import IMAGE_SUFFIXES, files_under
-from uw_perception.sources.text import read_lines, read_yaml
+from uw_perception.sources.text import read_json, read_lines, read_text, read_yaml
 
 _SPLIT_WORD = re.compile(r"(?:instances_)?(train|val|test)(?:ing|id|idation)?\d*", re.IGNORECASE)
 _CANONICAL = {"train": "train", "val": "valid", "test": "test"}
@@ -28,7 +29,7 @@ def dataset_yaml(path: Path) -> Path | None:
         return path if path.suffix.lower() in (".yaml", ".yml") else None
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml") and file.name[0] != ".")
     usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
-    found = usual[:1] or [file for file in files if re.search(rb"^names\s*:", file.read_bytes(), re.MULTILINE)]
+    found = usual[:1] or [file for file in files if re.search(r"^names\s*:", read_text(file), re.MULTILINE)]
     if len(found) > 1:
         raise SourceError(f"{path} has several dataset files ({', '.join(file.name for file in found)}). Give one.")
     return found[0] if found else None
@@ -67,12 +68,16 @@ def _listed_images(entry: Any, folder: Path, root: str) -> list[Path]:
 
 
 def _by_folders(root: Path, images: Iterable[Path]) -> dict[str, list[Path]]:
-    """VOC's `ImageSets/Main` lists, or else folders that are named after a split."""
+    """Folders named after a split, or else VOC's `ImageSets/Main` lists or COCO's `instances_val.json` and so on."""
     lists = [file for file in root.glob("ImageSets/Main/*.txt") if split_name(file.stem)]
     listed = {stem: split_name(file.stem) for file in lists for stem in read_lines(file)}
+    for file in [*root.glob("*.json"), *root.glob("annotations/*.json")]:
+        with contextlib.suppress(KeyError, TypeError):  # reading the labels explains what is wrong with it
+            if split_name(file.stem):
+                listed |= {Path(image["file_name"]).stem: split_name(file.stem) for image in read_json(file)["images"]}
     splits = defaultdict(list)
     for image in images:
-        name = listed.get(image.stem) or next(filter(None, map(split_name, image.relative_to(root).parts[:-1])), None)
+        name = next(filter(None, map(split_name, image.relative_to(root).parts[:-1])), listed.get(image.stem))
         splits[name or "all"].append(image)
     return dict(splits)
 

@@ -34,11 +34,13 @@ def _portable_bytes(path: Path) -> bytes | None:
 
 
 class Stills(Source):
+    """`path` is the folder or `data.yaml` that the files came from."""
+
     timed = False
 
-    def __init__(self, root: Path, files: Sequence[Path]) -> None:
-        super().__init__(root.absolute().name, len(files))
-        self.root, self.files = root, files
+    def __init__(self, path: Path, files: Sequence[Path]) -> None:
+        self.path, self.root, self.files = path, path if path.is_dir() else path.parent, files
+        super().__init__(self.root.absolute().name, len(files))
 
     def name_of(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix() if file.is_relative_to(self.root) else file.name

@@ -24,6 +24,13 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (RecursionError, ValueError) as error:
+        raise SourceError(f"{path} is not valid JSON: {error}.") from error
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML mapping with every scalar as text, so that classes called `no` or `007` keep their names."""
     try:

@@ -1,0 +1,169 @@
+"""Score a detector on labelled footage: mAP with intervals, and a report. Only --live needs ROS.
+
+Ground truth is a Detection2DArray topic in the bag, or YOLO, Pascal VOC or COCO labels. A dataset gives its valid
+split unless --split says otherwise. DIR gets metrics.json, detections.json and report.html.
+
+  uw-perception evaluate dive_bag --labels labels/ --out results
+  uw-perception evaluate dataset/ --model dsw-yolov8n --model yolov8-mu --degrade --out results
+  uw-perception evaluate dive_bag --detections /camera/detections --out results
+  uw-perception evaluate dive_bag --live --rate 30 --min-map50 0.7 --out results
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uw_perception import options
+from uw_perception.cli import arguments as shared
+from uw_perception.cli.printing import progress
+from uw_perception.errors import ConfigError
+
+if TYPE_CHECKING:
+    from uw_perception.evaluation.metrics import Scores
+    from uw_perception.sources.labels.joining import Truth
+
+
+def _renames(text: str) -> list[tuple[str, str]]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(old.strip() and new.strip() for old, _, new in pairs):
+        raise argparse.ArgumentTypeError(f"must be OLD=NEW, such as urchin=echinus, not {text}")
+    return [(old.strip(), new.strip()) for old, _, new in pairs]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    fraction = shared.number(float, 0, 1)
+    shared.add_source(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="where to write; earlier results there are replaced"
+    )
+    shared.add_labels(parser)
+    parser.add_argument(
+        "--class-map",
+        type=_renames,
+        action="extend",
+        default=[],
+        metavar="OLD=NEW",
+        help="two names, or a number and a name, for one class; may repeat",
+    )
+    shared.add_node_options(parser, "classes")
+    shared.add_model(
+        parser,
+        action="append",
+        default=None,
+        help=f"a shipped model or a file; repeat it to compare (default: {options.DEFAULT_MODEL})",
+    )
+    parser.add_argument(
+        "--detections", action="append", default=[], metavar="TOPIC", help="score the detections recorded on this topic"
+    )
+    parser.add_argument("--live", action="store_true", help="replay into the real node; dropped frames count as misses")
+    parser.add_argument(
+        "--rate",
+        type=shared.number(float, 0, 1000),
+        help="with --live, frames a second; 0 waits for each answer (default: as recorded)",
+    )
+    parser.add_argument(
+        "--degrade", action="store_true", help="also score under simulated turbidity, colour loss and blur"
+    )
+    parser.add_argument(
+        "--confidence",
+        type=fraction,
+        default=options.CONFIDENCE,
+        help=f"the threshold for precision and recall (default: {options.CONFIDENCE}); "
+        f"mAP always uses {options.SCORING_CONFIDENCE}",
+    )
+    parser.add_argument(
+        "--min-map50", type=fraction, metavar="0..1", help="exit with status 1 if any detector scores lower"
+    )
+
+
+def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[Scores]:
+    from uw_perception.evaluation import degradation, runs
+    from uw_perception.evaluation.classes import ClassMatch
+    from uw_perception.evaluation.metrics import score
+    from uw_perception.inference.detector import Detector
+    from uw_perception.networks.model_file import open_model
+
+    models = arguments.model or ([] if arguments.detections else [options.DEFAULT_MODEL])
+    names = [open_model(model).name for model in models]  # a mistake in the last one should not wait for the first
+    passes = len(arguments.detections) + len(models) * (1 + arguments.degrade * degradation.PASSES)
+    bar.total = truth.source.count and truth.source.count * passes
+    classes = ClassMatch(truth.names, dict(arguments.class_map), arguments.classes)
+    pairing: Callable[[], runs.Pairing] = functools.partial(runs.Pairing, truth, classes, bar.update)
+    scored = functools.partial(score, confidence=arguments.confidence, timed=truth.source.timed)
+    settings: dict[str, Any] = {name: getattr(arguments, name) for name in shared.RUNTIME} | {
+        "confidence": options.SCORING_CONFIDENCE
+    }
+    for topic in arguments.detections:
+        yield scored(runs.run_recorded(topic, pairing(), classes))
+    for model, name in zip(models, names, strict=True):
+        if arguments.live:
+            from uw_perception.ros.live_scoring import run_live
+
+            run = run_live(settings | {"model": model}, pairing(), arguments.rate)
+        else:
+            detector = Detector.load(model, **settings)
+            run = runs.run_model(detector, pairing())
+        run.name = model if names.count(name) > 1 else name
+        scores = scored(run)
+        if arguments.degrade:
+            scores.summary["degradation"] = degradation.sweep(detector, scores, pairing)
+        yield scores
+
+
+def _print(metrics: dict[str, Any], already_shown: int) -> None:
+    from uw_perception.outputs.pages import percent
+
+    def ranged(row: dict[str, Any]) -> str:
+        spans = {key: " to ".join(map(percent, row[f"{key}_interval"] or ())) for key in ("map50", "map50_95")}
+        texts = [percent(row[key]) + (f" ({span})" if span else "") for key, span in spans.items()]
+        return f"mAP50 {texts[0]}, mAP50-95 {texts[1]}"
+
+    print(f"{metrics['source']}: {metrics['frames']} frames, scored as {metrics['scorer']}; 95% intervals in brackets")
+    for model in metrics["models"]:
+        print(f"\n{model['name']}: {ranged(model)}")
+        if live := model.get("live"):
+            print(
+                f"  at {live['rate_hz']:.1f} Hz: median latency {live['latency_median_ms']:.1f} ms, "
+                f"{live['drop_rate']:.1%} dropped"
+            )
+        print(f"  {'class':<20}{'boxes':>7}{'AP50':>7}{'AP50-95':>9}{'precision':>11}{'recall':>8}")
+        for name, row in model["classes"].items():
+            cells = (
+                f"{percent(row[key]):>{width}}"
+                for key, width in {"ap50": 7, "ap50_95": 9, "precision": 11, "recall": 8}.items()
+            )
+            print(f"  {name:<20}{row['boxes']:>7}{''.join(cells)}{'  too few boxes to judge' * row['too_few_boxes']}")
+    print()
+    for row in metrics["differences"]:
+        print(f"{row['name']} minus {row['minus']}: {ranged(row)}")
+    for note in metrics["notes"][already_shown:]:
+        print(f"note: {note}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.degrade and (arguments.live or arguments.detections):
+        raise ConfigError("--degrade runs a model on altered frames, so it cannot go with --live or --detections.")
+    if arguments.rate is not None and not arguments.live:
+        raise ConfigError("--rate sets the speed of --live. Add --live, or leave it out.")
+    if arguments.live and arguments.detections and not arguments.model:
+        raise ConfigError("--live runs a model, and --detections scores a recording. To compare the two, add --model.")
+    if arguments.labels and arguments.labels.resolve() == (arguments.out / "detections.json").resolve():
+        raise ConfigError(f"Writing to {arguments.out} would replace the labels. Choose another --out.")
+
+    from uw_perception.evaluation.report import summarise, write_results
+
+    truth = shared.load_truth(arguments)
+    with progress(None, None) as bar:
+        all_scores = list(_scores(arguments, truth, bar))
+    metrics = summarise(truth, all_scores)
+    _print(metrics, len(truth.source.notes))
+    write_results(arguments.out, truth.source, all_scores, metrics)
+    print(f"The report is {arguments.out / 'report.html'}")
+    failing = [model for model in metrics["models"] if model["map50"] < (arguments.min_map50 or 0)]
+    for model in failing:
+        print(f"FAILED: {model['name']} has mAP50 {model['map50']:.4f}, below {arguments.min_map50}")
+    return 1 if failing else 0

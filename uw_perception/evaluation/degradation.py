@@ -1,0 +1,45 @@
+"""Score the same frames in worse and worse simulated water."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from uw_perception.drawing import resized
+from uw_perception.evaluation.coco_scorer import precision_table
+from uw_perception.evaluation.metrics import Scores, mean_ap
+from uw_perception.evaluation.runs import Pairing, run_model
+from uw_perception.inference.detector import Detector
+from uw_perception.pictures import Picture
+from uw_perception.sources.source import Frame
+from uw_perception.water import submerge_image
+
+# Effect: the argument of `submerge_image`, its unit, and its levels.
+EFFECTS = {
+    "turbidity": ("scattering", "optical depth", (0.3, 0.7, 1.2, 2.0)),
+    "colour loss": ("metres", "metres of water", (1.0, 2.0, 4.0, 8.0)),
+    "blur": ("sigma", "σ in input pixels", (0.75, 1.5, 2.25, 3.0)),
+}
+PASSES = sum(len(levels) for _, _, levels in EFFECTS.values())
+
+
+def _degraded(water: dict[str, float], image_size: int, frame: Frame) -> Frame:
+    def load(long_side: int | None) -> Picture:
+        pixels, size_wh = frame.load(long_side)
+        return Picture(submerge_image(resized(pixels, image_size, enlarge=True), **water), size_wh)
+
+    return replace(frame, load=load)
+
+
+def sweep(detector: Detector, clear: Scores, new_pairing: Callable[[], Pairing]) -> dict[str, list[dict[str, Any]]]:
+    result = {}
+    for effect, (argument, _, levels) in EFFECTS.items():
+        result[effect] = [{"level": 0.0, "map50": clear.summary["map50"], "map50_95": clear.summary["map50_95"]}]
+        for level in levels:
+            run = run_model(
+                detector, new_pairing(), functools.partial(_degraded, {argument: level}, detector.image_size)
+            )
+            result[effect].append({"level": level, **mean_ap(precision_table(run.frames))})
+    return result

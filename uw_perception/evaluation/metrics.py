@@ -1,0 +1,143 @@
+"""Every figure of one run, in the form of `metrics.json`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uw_perception.detections import box_iou
+from uw_perception.evaluation import bootstrap, coco_scorer
+from uw_perception.evaluation.coco_scorer import Matches
+from uw_perception.evaluation.runs import Run, ScoredFrame
+from uw_perception.messages.headers import NANOSECONDS
+
+FEW_BOXES = 50
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`summary` is plain data; the arrays are for the report.
+
+    Attributes:
+        curves: (101 recalls, classes) precision at IoU 0.5.
+        misses, false: (frames,) errors at the working threshold.
+        confusion: (classes + 1, classes + 1) truth by detection; the last row and column are the background.
+        resamples: From `bootstrap.resampled_map`, or None with too few frames.
+    """
+
+    run: Run
+    summary: dict[str, Any]
+    curves: NDArray[np.float64]
+    misses: NDArray[np.intp]
+    false: NDArray[np.intp]
+    confusion: NDArray[np.intp]
+    resamples: NDArray[np.float64] | None
+
+
+def _mean(values: NDArray[np.float64]) -> float | None:
+    return None if np.isnan(values).all() else float(np.nanmean(values))
+
+
+def mean_ap(table: NDArray[np.float64]) -> dict[str, Any]:
+    return {"map50": _mean(table[0, ..., 0]), "map50_95": _mean(table[..., 0])}
+
+
+def _operating_point(classes: Sequence[Matches], confidence: float) -> dict[str, Any]:
+    """Precision and recall at IoU 0.5 above `confidence`, and the threshold at which F1 is highest."""
+    scores, hits, false = (
+        np.concatenate(column) for column in zip(*((m.scores, m.hits[0], m.false[0]) for m in classes), strict=True)
+    )
+    objects, above = sum(int(match.objects.sum()) for match in classes), scores > confidence
+    right, wrong = int(hits[above].sum()), int(false[above].sum())
+    result = {
+        "precision": right / (right + wrong) if right + wrong else None,
+        "recall": right / objects if objects else None,
+    }
+    if not hits.any():
+        return result | {"best_f1": None, "best_f1_threshold": None}
+    order = np.argsort(-scores)
+    found, ranked = hits[order].cumsum(), scores[order]
+    f1 = 2 * found / (found + false[order].cumsum() + objects)
+    best = int((f1 * (np.diff(ranked, append=-np.inf) < 0)).argmax())  # a threshold cannot part equal scores
+    next_score = ranked[best + 1] if best + 1 < len(ranked) else max(0.0, ranked[best] - 0.002)
+    return result | {"best_f1": float(f1[best]), "best_f1_threshold": float(ranked[best] + next_score) / 2}
+
+
+def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArray[np.intp]:
+    """Each detection, best first, takes the free object that it overlaps most, of its own class if it can."""
+    background = len(frames[0].truth.names)
+    matrix = np.zeros((background + 1, background + 1), np.intp)
+    for frame in frames:
+        found = frame.found[frame.found.scores > confidence]
+        found = found[np.argsort(-found.scores, kind="stable")]
+        ious, true_ids = box_iou(found.xyxy, frame.truth.xyxy), frame.truth.class_ids
+        free, placed = np.ones(len(true_ids), bool), np.zeros(len(found), bool)
+        for allowed in (found.class_ids[:, None] == true_ids, True):
+            usable = ious * (ious >= 0.5) * allowed
+            for row in np.flatnonzero(usable.any(1) & ~placed):
+                if (overlaps := usable[row] * free).any():
+                    free[overlaps.argmax()], placed[row] = False, True
+                    matrix[true_ids[overlaps.argmax()], found.class_ids[row]] += 1
+        np.add.at(matrix[background], found.class_ids[~placed], 1)
+        np.add.at(matrix[:, background], true_ids[free], 1)
+    return matrix
+
+
+def score(run: Run, *, confidence: float, timed: bool) -> Scores:
+    frames, names = run.frames, run.frames[0].truth.names
+    table, classes = coco_scorer.precision_table(frames), coco_scorer.matches(frames)
+    blocks = bootstrap.block_count(
+        len(frames), (frames[-1].time_ns - frames[0].time_ns) / NANOSECONDS if timed else None
+    )
+    resamples = (
+        bootstrap.resampled_map(classes, bootstrap.draw_blocks(blocks)) if blocks >= bootstrap.MIN_BLOCKS else None
+    )
+    notes = list(run.notes)
+    if max(match.objects.max() for match in classes) > coco_scorer.MAX_PER_CLASS:
+        notes.append(f"Some frames have over {coco_scorer.MAX_PER_CLASS} objects of a class; COCO credits no more.")
+    per_class = {
+        name: {
+            "boxes": (boxes := int(match.objects.sum())),
+            "too_few_boxes": boxes < FEW_BOXES,
+            "ap50": _mean(table[0, :, index, 0]),
+            "ap50_95": _mean(table[:, :, index, 0]),
+            **_operating_point([match], confidence),
+        }
+        for index, (name, match) in enumerate(zip(names, classes, strict=True))
+    }
+    summary = {
+        "name": run.name,
+        "frames": len(frames),
+        **mean_ap(table),
+        "map50_interval": bootstrap.interval(resamples, 0),
+        "map50_95_interval": bootstrap.interval(resamples, 1),
+        "blocks": blocks,
+        "ap_by_size": {size: _mean(table[..., index]) for index, size in enumerate(coco_scorer.SIZES, 1)},
+        "confidence": confidence,
+        **_operating_point(classes, confidence),
+        "classes": per_class,
+        **run.details,
+        "notes": notes,
+    }
+
+    def per_frame(flags: str) -> Any:
+        chosen = (m.frames[getattr(m, flags)[0] & (m.scores > confidence)] for m in classes)
+        return np.bincount(np.concatenate(list(chosen)), minlength=len(frames))
+
+    misses = sum(match.objects for match in classes) - per_frame("hits")
+    return Scores(
+        run, summary, table[0, ..., 0], misses, per_frame("false"), confusion_matrix(frames, confidence), resamples
+    )
+
+
+def difference(first: Scores, other: Scores) -> dict[str, Any]:
+    """`other` minus `first`, with intervals from the same resamples of the same frames."""
+    paired = None if first.resamples is None or other.resamples is None else other.resamples - first.resamples
+    result: dict[str, Any] = {"name": other.run.name, "minus": first.run.name}
+    for column, key in enumerate(("map50", "map50_95")):
+        result |= {key: other.summary[key] - first.summary[key], f"{key}_interval": bootstrap.interval(paired, column)}
+    return result

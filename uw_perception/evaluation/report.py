@@ -1,0 +1,114 @@
+"""Write `metrics.json`, `detections.json` and `report.html`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uw_perception.drawing import draw_boxes, resized
+from uw_perception.evaluation import charts
+from uw_perception.evaluation.coco_scorer import SCORER
+from uw_perception.evaluation.metrics import FEW_BOXES, Scores, difference
+from uw_perception.files import atomic_path
+from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.outputs.coco import coco_file
+from uw_perception.outputs.pages import jpeg_uri, write_page
+from uw_perception.sources.labels.joining import Truth
+from uw_perception.sources.source import Frame, Source
+
+WORST_FRAMES = 6
+_PICTURE_SIZE = 800
+_TRUTH_COLOUR, _FOUND_COLOUR = (255, 255, 255), (0, 170, 255)
+
+
+def _worst(scores: Scores) -> list[int]:
+    """The frames with the most errors, at most one from each stretch, as neighbours show the same thing."""
+    errors = scores.misses + scores.false
+    stretches = np.array_split(np.arange(len(errors)), min(len(errors), 4 * WORST_FRAMES))
+    peaks = [int(stretch[errors[stretch].argmax()]) for stretch in stretches]
+    return sorted((peak for peak in peaks if errors[peak]), key=lambda peak: -errors[peak])[:WORST_FRAMES]
+
+
+def _fetch(source: Source, indices: set[int]) -> dict[int, Frame]:
+    frames = {}
+    for frame in source if indices else ():
+        if frame.index in indices:
+            frames[frame.index] = frame
+        if len(frames) == len(indices):
+            break
+    return frames
+
+
+def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
+    items = []
+    for position in _worst(scores):
+        scored = scores.run.frames[position]
+        image = resized(frames[scored.index].load(_PICTURE_SIZE).pixels, _PICTURE_SIZE, enlarge=True)
+        scale = image.shape[1] / scored.size_wh[0]
+        draw_boxes(image, scored.truth, scale, colour=_TRUTH_COLOUR, as_truth=True)
+        draw_boxes(image, scored.found[scored.found.scores > scores.summary["confidence"]], scale, colour=_FOUND_COLOUR)
+        seconds = (scored.time_ns - scores.run.frames[0].time_ns) / NANOSECONDS
+        items.append(
+            {
+                "uri": jpeg_uri(image),
+                "name": scored.name,
+                "seconds": seconds,
+                "missed": scores.misses[position],
+                "false": scores.false[position],
+            }
+        )
+    return items
+
+
+def summarise(truth: Truth, all_scores: Sequence[Scores]) -> dict[str, Any]:
+    """The content of `metrics.json`. The first detector's figures are also at the top level."""
+    first, *others = all_scores
+    unlabelled = [f"{truth.unlabelled} frames have no labels and were left out."] if truth.unlabelled else []
+    return {
+        "source": truth.source.name,
+        "scorer": SCORER,
+        **first.summary,
+        "unlabelled_frames": truth.unlabelled,
+        "notes": list(
+            dict.fromkeys(
+                [*truth.source.notes, *unlabelled, *(note for s in all_scores for note in s.summary["notes"])]
+            )
+        ),
+        "models": [scores.summary for scores in all_scores],
+        "differences": [difference(first, other) for other in others],
+    }
+
+
+def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], metrics: dict[str, Any]) -> None:
+    with atomic_path(folder / "metrics.json") as scratch:
+        scratch.write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+    for number, scores in enumerate(all_scores, 1):
+        name = "detections.json" if number == 1 else f"detections-{number}.json"
+        with coco_file(folder / name, scores.run.frames[0].truth.names) as add:
+            for frame in scores.run.frames:
+                add(frame.index, frame.name, frame.stamp_ns, frame.size_wh, frame.found)
+    frames = _fetch(source, {scores.run.frames[position].index for scores in all_scores for position in _worst(scores)})
+    sections = [
+        {
+            **scores.summary,
+            "curves": charts.precision_recall(scores),
+            "confusion": charts.confusion(scores),
+            "time_line": charts.time_line(scores, source.timed),
+            "gallery": _gallery(scores, frames),
+        }
+        for scores in all_scores
+    ]
+    fall = charts.degradation(all_scores) if "degradation" in metrics else None
+    write_page(
+        folder / "report.html",
+        "evaluation.html",
+        metrics=metrics,
+        models=sections,
+        fall=fall,
+        timed=source.timed,
+        few=FEW_BOXES,
+    )

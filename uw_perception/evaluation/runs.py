@@ -1,0 +1,144 @@
+"""Pair each labelled frame's truth with a detector's boxes. Only boxes are kept, never pictures."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from uw_perception.detections import Detections
+from uw_perception.errors import SourceError
+from uw_perception.evaluation.classes import ClassMatch
+from uw_perception.inference.detector import Detector
+from uw_perception.inference.streaming import detect_source
+from uw_perception.messages.layouts import DETECTIONS
+from uw_perception.sources.bags.camera import BagCamera
+from uw_perception.sources.decoding import usable_frames
+from uw_perception.sources.labels.joining import Truth
+from uw_perception.sources.labels.label import Label
+from uw_perception.sources.labels.recorded import recorded_boxes, recorded_classes
+from uw_perception.sources.source import Frame
+
+NOTHING = Detections.of([], [], ())
+_CUT_ABOVE = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredFrame:
+    index: int
+    name: str
+    stamp_ns: int
+    time_ns: int
+    size_wh: tuple[int, int]
+    truth: Detections
+    crowds: Detections
+    found: Detections
+
+
+@dataclass
+class Run:
+    """One detector's pass over the labelled frames."""
+
+    name: str
+    frames: list[ScoredFrame]
+    details: dict[str, object] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Pairing:
+    """One pass over a source: `frames` hands out frames, and `add` takes what was found in each."""
+
+    def __init__(self, truth: Truth, classes: ClassMatch, on_frame: Callable[[], object] = lambda: None) -> None:
+        self.source = truth.source
+        self._truth, self._classes, self._on_frame = truth, classes, on_frame
+        self._waiting: dict[int, tuple[Label, str, int, int]] = {}
+        self._detectors: list[tuple[str, Sequence[str]]] = []
+        self._scored: list[ScoredFrame] = []
+
+    def expect(self, detector: str, names: Sequence[str]) -> None:
+        """Stop at the first label of a class that this detector cannot report."""
+        self._detectors.append((detector, names))
+
+    def frames(self, *, unlabelled_too: bool = False) -> Iterator[Frame]:
+        blind = [(name, names, set(self._classes.undetectable(names))) for name, names in self._detectors]
+        for frame, label in self._truth.frames():
+            self._on_frame()
+            if label is not None:
+                self._waiting[frame.index] = label, frame.name, frame.stamp_ns, frame.time_ns
+                for detector, names, missing in blind:
+                    if missing and (present := missing.intersection(self._classes.apply(label.objects).labels)):
+                        raise self._classes.mismatch(sorted(present), detector, names)
+            if label is not None or unlabelled_too:
+                yield frame
+
+    def add(self, index: int, size_wh: tuple[int, int], found: Detections) -> None:
+        if index in self._waiting:
+            label, name, stamp_ns, time_ns = self._waiting.pop(index)
+            label = label.fitted(size_wh, self.source.note)
+            truth, crowds, found = map(self._classes.apply, (label.objects, label.crowds or NOTHING, found))
+            self._scored.append(ScoredFrame(index, name, stamp_ns, time_ns, size_wh, truth, crowds, found))
+
+    def run(self, name: str, details: dict[str, object], notes: Sequence[str] = ()) -> Run:
+        if not any(len(frame.truth) for frame in self._scored):
+            raise SourceError(f"{self.source.name} has no labelled objects of the scored classes, so there is no mAP.")
+        ignored = [
+            f"The labels have no {', '.join(names):.200}, so {detector}'s detections of those are not scored."
+            for detector, own in self._detectors
+            if (names := self._classes.unscored(own))
+        ]
+        return Run(name, self._scored, details, [*notes, *ignored])
+
+
+def run_model(detector: Detector, pairing: Pairing, alter: Callable[[Frame], Frame] = lambda frame: frame) -> Run:
+    model, count = detector.model, 0
+    pairing.expect(model.name, model.class_names)
+    started = time.perf_counter()
+    for frame, picture, found in detect_source(detector, pairing.source, map(alter, pairing.frames())):
+        pairing.add(frame.index, picture.size_wh, found)
+        count += 1
+    details = {
+        "backend": str(detector.backend),
+        "sha256": model.sha256,
+        "frames_per_second": count / (time.perf_counter() - started),
+    }
+    return pairing.run(model.name, details, detector.backend.problems)
+
+
+def run_recorded(wanted_topic: str, pairing: Pairing, classes: ClassMatch) -> Run:
+    """Score the detections in the bag. A frame with none recorded counts as all misses."""
+    camera = pairing.source
+    if not isinstance(camera, BagCamera):
+        raise SourceError(f"--detections names a topic, but {camera.name} is not a bag.")
+    topic = camera.bag.choose(wanted_topic, camera.bag.topics_of(DETECTIONS), "Detection2DArray", "--detections")
+    recorded: dict[int, Detections] = {}
+    for stamp, boxes in recorded_boxes(camera, topic):
+        if recorded.setdefault(stamp, boxes) is not boxes:
+            raise SourceError(f"{topic} has two messages stamped {stamp}, so they cannot be joined to frames.")
+    seen = list(dict.fromkeys(name for boxes in recorded.values() for name in boxes.names))
+    if declared := list(recorded_classes(camera, topic).values()):
+        pairing.expect(topic, [*dict.fromkeys(declared + seen)])
+    answered = missed = 0
+    for frame, picture in usable_frames(camera, lambda frame: frame.load(1), pairing.frames()):
+        answered, missed = answered + (frame.stamp_ns in recorded), missed + (frame.stamp_ns not in recorded)
+        pairing.add(frame.index, picture.size_wh, recorded.get(frame.stamp_ns, NOTHING))
+    if not answered:
+        raise SourceError(
+            f"No message on {topic} has the stamp of a labelled frame. A detector must copy its image's header."
+        )
+    run = pairing.run(topic, {"missed_frames": missed})
+    labelled = {name for frame in run.frames for name in frame.truth.labels}
+    if absent := [name for name in classes.undetectable(seen) if name in labelled]:
+        if not declared and classes.unscored(seen):
+            raise classes.mismatch(absent, topic, seen)
+        run.notes.append(f"{topic} never reports {', '.join(absent)}, which scores zero.")
+    if missed:
+        run.notes.append(
+            f"{topic} has no message for {missed} of {answered + missed} frames; their objects count as misses."
+        )
+    lowest = min((float(boxes.scores.min()) for boxes in recorded.values() if len(boxes)), default=0)
+    if lowest > _CUT_ABOVE:
+        run.notes.append(
+            f"The lowest recorded score is {lowest:.2f}. "
+            "Detections cut at a confidence give a lower mAP than the model's own."
+        )
+    return run

@@ -1,0 +1,33 @@
+"""Self-contained HTML pages. Every value is escaped, and the page may load and run nothing."""
+
+from __future__ import annotations
+
+import base64
+from pathlib import Path
+
+import jinja2
+
+from uw_perception import __version__
+from uw_perception.detections import Image
+from uw_perception.files import atomic_path
+from uw_perception.pictures import encode_jpeg
+
+
+def data_uri(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def jpeg_uri(image: Image) -> str:
+    return data_uri("image/jpeg", encode_jpeg(image, 82))
+
+
+def percent(fraction: float | None) -> str:
+    return "–" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["percent"] = percent
+    with atomic_path(path) as scratch:
+        scratch.write_text(environment.get_template(template).render(version=__version__, **values), "utf-8", "replace")

@@ -1,0 +1,61 @@
+"""COCO labels: one JSON file for many images."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from uw_perception.detections import Detections, class_key
+from uw_perception.errors import SourceError
+from uw_perception.sources.labels.label import Entry, Label, LabelSet, declared_size, finite_numbers
+from uw_perception.sources.splits import split_name
+from uw_perception.sources.text import read_json
+
+
+def is_label_file(file: Path) -> bool:
+    """Whether a JSON file found in a folder is COCO ground truth, rather than scored detections or anything else."""
+    if file.suffix.lower() != ".json" or b"categories" not in file.read_bytes().replace(b"\0", b""):
+        return False
+    content = read_json(file)
+    annotations = content.get("annotations") if isinstance(content, dict) else None
+    return isinstance(annotations, list) and not any(
+        "score" in item for item in annotations[:1] if isinstance(item, dict)
+    )
+
+
+def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str], list[Entry]]:
+    names = {category["id"]: str(category["name"]).strip() for category in content["categories"]}
+    rows: dict[object, list[tuple[list[float], str, bool]]] = {image["id"]: [] for image in content["images"]}
+    if len(rows) != len(content["images"]):
+        raise SourceError(f"{file}: two images have the same id.")
+    for number, item in enumerate(content["annotations"], 1):
+        if item["image_id"] not in rows or item["category_id"] not in names:
+            raise SourceError(f"{file}, annotation {number}: its image_id or category_id is not listed in the file.")
+        x, y, width, height = finite_numbers(item["bbox"])
+        rows[item["image_id"]].append(
+            ([x, y, x + width, y + height], names[item["category_id"]], bool(int(item.get("iscrowd") or 0)))
+        )
+    entries = []
+    for image in content["images"]:
+        objects, crowds = (
+            Detections.from_labels([row[0] for row in chosen], [row[1] for row in chosen])
+            for chosen in ([row for row in rows[image["id"]] if row[2] == crowd] for crowd in (False, True))
+        )
+        name = str(image["file_name"]).replace("\\", "/").lstrip("/")
+        label = Label(f"{file} ({name})", objects, declared_size(image.get("width"), image.get("height")), crowds)
+        entries.append(Entry.holding(folder / name, label))
+    return list(names.values()), entries
+
+
+def read_coco(files: Mapping[Path, PurePosixPath]) -> LabelSet:
+    names, entries = dict[str, str](), []
+    for file, place in files.items():
+        try:
+            own_names, own_entries = _entries(file, place.parent / (split_name(file.stem) or ""), read_json(file))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise SourceError(f"{file} is not a COCO file with images, categories and boxes ({error!r}).") from error
+        for name in own_names:
+            names.setdefault(class_key(name), name)
+        entries += own_entries
+    return LabelSet(tuple(names.values()), entries)
