@@ -241,3 +241,9 @@ def test_real_labels_without_images(data, tmp_path):
     truth = open_truth(open_source(tmp_path), data / "labels/voc-damaged")
     assert [label is None for _, label in truth.frames()] == [False, True]
     assert "None" in truth.names and "000294.xml is not readable XML" in truth.source.notes[0]
+
+
+def test_dives_labelled_apart_keep_their_own_class_order(tmp_path):
+    first = {"a/1.jpg": IMAGE, "a/1.txt": ROW, "a/classes.txt": NAMES}
+    second = {"b/images/2.jpg": IMAGE, "b/labels/2.txt": "0" + ROW[1:], "b/classes.txt": "étoile\nurchin"}
+    assert boxes(write(tmp_path, first | second)) == [BOX, BOX]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,6 +80,14 @@ class Detections:
 def class_key(name: str) -> str:
     """The form in which class names are compared."""
     return name.strip().casefold()
+
+
+def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Each class once, in its first spelling."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings.setdefault(class_key(name), name)
+    return tuple(spellings.values())
 
 
 def box_iou(a_xyxy: NDArray[np.float32], b_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:

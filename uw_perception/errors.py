@@ -23,3 +23,7 @@ class ModelError(UwPerceptionError):
 
 class BackendError(UwPerceptionError):
     """A device or inference library is missing or gives wrong results."""
+
+
+class TrainingError(UwPerceptionError):
+    """A training run cannot go on."""

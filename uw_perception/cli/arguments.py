@@ -82,6 +82,24 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _renames(text: str) -> list[tuple[str, str]]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(old.strip() and new.strip() for old, _, new in pairs):
+        raise argparse.ArgumentTypeError(f"must be OLD=NEW, such as urchin=echinus, not {text}")
+    return [(old.strip(), new.strip()) for old, _, new in pairs]
+
+
+def add_class_map(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--class-map",
+        type=_renames,
+        action="extend",
+        default=[],
+        metavar="OLD=NEW",
+        help="two names, or a number and a name, for one class; may repeat",
+    )
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 

@@ -27,13 +27,6 @@ if TYPE_CHECKING:
     from uw_perception.sources.labels.joining import Truth
 
 
-def _renames(text: str) -> list[tuple[str, str]]:
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(old.strip() and new.strip() for old, _, new in pairs):
-        raise argparse.ArgumentTypeError(f"must be OLD=NEW, such as urchin=echinus, not {text}")
-    return [(old.strip(), new.strip()) for old, _, new in pairs]
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     fraction = shared.number(float, 0, 1)
     shared.add_source(parser)
@@ -41,14 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, required=True, metavar="DIR", help="where to write; earlier results there are replaced"
     )
     shared.add_labels(parser)
-    parser.add_argument(
-        "--class-map",
-        type=_renames,
-        action="extend",
-        default=[],
-        metavar="OLD=NEW",
-        help="two names, or a number and a name, for one class; may repeat",
-    )
+    shared.add_class_map(parser)
     shared.add_node_options(parser, "classes")
     shared.add_model(
         parser,

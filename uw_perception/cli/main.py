@@ -17,7 +17,7 @@ from uw_perception.cli.printing import log_to_terminal
 from uw_perception.errors import UwPerceptionError
 from uw_perception.options import USER_ERROR_STATUS
 
-COMMANDS = ("demo", "node", "detect", "evaluate", "make-bag", "replay", "export", "doctor")
+COMMANDS = ("demo", "node", "detect", "evaluate", "make-bag", "train", "replay", "export", "doctor")
 _TAKE_ROS_ARGUMENTS = ("node", "replay")
 
 
@@ -63,4 +63,4 @@ def _alias(command: str) -> Callable[[], int]:
 
 
 # The executables of `ros2 run uw_perception`.
-detector, replay, evaluate = map(_alias, ("node", "replay", "evaluate"))
+detector, replay, evaluate, train = map(_alias, ("node", "replay", "evaluate", "train"))

@@ -22,14 +22,22 @@ def log_to_terminal() -> None:
     log.setLevel(logging.INFO)
 
 
-def progress(
-    items: Iterable[Any] | None, total: int | None, description: str | None = None, unit: str = "frame"
-) -> Any:
+def progress(items: Iterable[Any] | None, total: int | None, description: str | None = None, **options: Any) -> Any:
     """A tqdm bar that appears only for long work; in a log file it is redrawn rarely."""
     from tqdm import tqdm
 
     delay, interval = (0.5, 0.2) if sys.stderr.isatty() else (10, 10)
-    return tqdm(items, description, total, unit=unit, delay=delay, mininterval=interval, maxinterval=60, leave=False)
+    return tqdm(
+        items,
+        description,
+        total,
+        unit="frame",
+        delay=delay,
+        mininterval=interval,
+        maxinterval=60,
+        leave=False,
+        **options,
+    )
 
 
 def tally(counts: collections.Counter[str]) -> str:

@@ -30,6 +30,7 @@ _BACKENDS = {
     "onnxruntime": _Entry("onnx_cpu:OnnxBackend", "onnxruntime", {"cpu": ("fp32",)}),
     "torch": _Entry("plain_torch:TorchBackend", "torch", {"cpu": ("fp32",), "cuda": ("fp32", "fp16")}),
 }
+_REFERENCE = ("torch", "fp32")
 
 
 def _obstacle(model: ModelFile, backend: str, precision: str) -> str | None:
@@ -63,27 +64,32 @@ def candidates(model: ModelFile, device: str, backend: str, precision: str) -> l
     return usable
 
 
+def _checked_runner(backend: Backend) -> Runner:
+    canvas, expected = derived.reference(backend.model)
+    runner = backend.runner(canvas.shape[:3])
+    runner.canvas[:] = canvas
+    require_agreement(expected, runner.run())
+    return runner
+
+
 def first_that_agrees(
     model: ModelFile, device: str, pairs: list[tuple[str, str]], problems: list[str]
-) -> tuple[Backend, Runner]:
-    """The first of `pairs` that matches the reference on a test frame, and the runner that did.
+) -> tuple[Backend, list[Runner]]:
+    """The first of `pairs` that matches the reference on a test frame, and any runner made for that.
 
     The back end's `problems` are the given ones, and those of the pairs passed over.
     """
     with torch_process():
-        canvas, expected = derived.reference(model)
         for name, precision in pairs:
             module, class_name = _BACKENDS[name].target.split(":")
             try:
                 backend_class = getattr(importlib.import_module(f"{__package__}.backends.{module}"), class_name)
                 backend: Backend = backend_class(model, device, precision)
-                runner = backend.runner(canvas.shape[:3])
-                runner.canvas[:] = canvas
-                require_agreement(expected, runner.run())
+                runners = [] if (name, precision) == _REFERENCE else [_checked_runner(backend)]
             except (BackendError, ImportError, RuntimeError) as error:
                 problems = [*problems, f"{name} {precision} is not used: {error}"[:500]]
                 log.warning("%s", problems[-1])
                 continue
             backend.problems += problems
-            return backend, runner
+            return backend, runners
     raise BackendError(f"No back end works on {device}. {'; '.join(problems)}. Run `uw-perception doctor`.")

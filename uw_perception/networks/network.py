@@ -72,6 +72,10 @@ class Network(DetectionModel):
             self.model[layer] = block
         initialize_weights(self)
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(self.stride.int().tolist())
+
     def fuse(self, verbose: bool = False, imgsz: int = 640) -> Network:
         """Fold every BN and parallel branch for inference. The network can no longer be trained or saved."""
         self.eval()
@@ -136,13 +140,12 @@ def save_network(
         .contiguous()
         for name, tensor in network.state_dict().items()
     }
-    head: Any = network.model[-1]
     description = {
         "format_version": FORMAT_VERSION,
         "architecture": network.architecture,
         "class_names": network.class_names,
         "image_size": image_size,
-        "strides": head.stride.int().tolist(),
+        "strides": network.strides,
         "provenance": provenance,
         "int8_ranges": int8_ranges or {},
     }

@@ -13,6 +13,8 @@ from uw_perception.networks.model_file import ModelFile
 Shape = tuple[int, int, int]  # batch, height, width
 Logits = tuple[NDArray[np.float32], NDArray[np.float32]]  # as `networks.deploy.Deployed` returns them
 
+GPU_BATCH = 16
+
 
 class Runner(ABC):
     """Runs one input shape. The caller draws into `canvas`, (batch, height, width, 3), and then calls `run`."""

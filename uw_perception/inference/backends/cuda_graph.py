@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from uw_perception.cache import cache_dir
-from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
+from uw_perception.inference.backends.base import GPU_BATCH, Backend, Logits, Runner, Shape
 from uw_perception.inference.backends.upgrading import EXCLUSIVE, UpgradingRunner
 from uw_perception.networks.deploy import Deployed
 from uw_perception.networks.model_file import ModelFile
@@ -66,7 +66,7 @@ class GraphRunner(Runner):
 
 class CudaGraphBackend(Backend):
     name = "cuda-graph"
-    batch_size = 16
+    batch_size = GPU_BATCH
     faster_form = "The compiled graph"
 
     def __init__(self, model: ModelFile, device: str, precision: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
+from uw_perception.inference.backends.base import GPU_BATCH, Backend, Logits, Runner, Shape
 from uw_perception.networks.deploy import Deployed
 from uw_perception.networks.model_file import ModelFile
 
@@ -26,6 +26,7 @@ class TorchBackend(Backend):
     def __init__(self, model: ModelFile, device: str, precision: str) -> None:
         super().__init__(model, device, precision)
         self._network = Deployed(model, precision).to(device)
+        self.batch_size = 1 if device == "cpu" else GPU_BATCH
 
     def runner(self, shape: Shape) -> Runner:
         return _TorchRunner(shape, self._network, self.device)

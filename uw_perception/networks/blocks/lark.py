@@ -53,7 +53,8 @@ class LarK(nn.Module):
         self.fused = False
 
     def forward(self, x: Tensor) -> Tensor:
-        first, *others = (branch(x) for branch in self.dw)
+        planes = x.contiguous() if self.training else x  # large depthwise kernels train far slower channels-last
+        first, *others = (branch(planes) for branch in self.dw)
         y = self.norm(sum(others, first))
         y = nn.functional.gelu(self.up(y * self.se(y)))
         y = y * self.grn(y, self.grn_gamma)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from uw_perception.detections import Detections, class_key
+from uw_perception.detections import Detections, distinct_names
 from uw_perception.errors import SourceError
 from uw_perception.sources.labels.label import Entry, Label, LabelSet, declared_size, finite_numbers
 from uw_perception.sources.splits import split_name
@@ -49,13 +49,12 @@ def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str]
 
 
 def read_coco(files: Mapping[Path, PurePosixPath]) -> LabelSet:
-    names, entries = dict[str, str](), []
+    names, entries = [], []
     for file, place in files.items():
         try:
             own_names, own_entries = _entries(file, place.parent / (split_name(file.stem) or ""), read_json(file))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise SourceError(f"{file} is not a COCO file with images, categories and boxes ({error!r}).") from error
-        for name in own_names:
-            names.setdefault(class_key(name), name)
+        names += own_names
         entries += own_entries
-    return LabelSet(tuple(names.values()), entries)
+    return LabelSet(distinct_names(names), entries)

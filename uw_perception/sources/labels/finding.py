@@ -46,7 +46,4 @@ def find_labels(path: Path, images: Iterable[Path] = ()) -> LabelSet | None:
     for folder in {_mirror(parent) for parent in {image.parent for image in images}}:
         if not folder.is_relative_to(root.absolute()) and folder.is_dir():
             texts |= {file: PurePosixPath(file.name) for file in folder.glob("*.txt") if yolo.is_label_file(file)}
-    if not texts:
-        return None
-    names = yolo.class_names(path, list(texts))
-    return LabelSet(names, [yolo.entry(file, place, names) for file, place in texts.items()])
+    return yolo.read_yolo(texts, root, config) if texts else None

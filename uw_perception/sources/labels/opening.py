@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path, PurePosixPath
 
-from uw_perception.detections import class_key
+from uw_perception.detections import distinct_names
 from uw_perception.errors import SourceError
 from uw_perception.messages.layouts import DETECTIONS
 from uw_perception.sources.bags.camera import BagCamera
@@ -31,13 +31,12 @@ def _from_topic(camera: BagCamera, wanted: str | None) -> Truth:
                 f"{camera.name} has no ground truth. Give --labels, or --truth-topic. Its topics are:{bag.listing()}"
             )
     topic = bag.choose(wanted, candidates, "Detection2DArray", "--truth-topic")
-    names = {class_key(name): name for name in recorded_classes(camera, topic).values()}
+    names = list(recorded_classes(camera, topic).values())
     entries = []
     for number, (stamp, boxes) in enumerate(recorded_boxes(camera, topic)):
         entries.append((stamp, Entry.holding(PurePosixPath(f"{topic} #{number}"), Label(topic, boxes))))
-        for name in boxes.names:
-            names.setdefault(class_key(name), name)
-    return KeyedTruth(camera, tuple(names.values()), entries, lambda frame: frame.stamp_ns, "stamp")
+        names += boxes.names
+    return KeyedTruth(camera, distinct_names(names), entries, lambda frame: frame.stamp_ns, "stamp")
 
 
 def _from_synthetic(dive: SyntheticDive) -> Truth:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
-from uw_perception.detections import Detections, class_key
+from uw_perception.detections import Detections, class_key, distinct_names
 from uw_perception.errors import SourceError
 from uw_perception.sources.labels.label import DamagedLabelError, Entry, Label, LabelSet, declared_size, finite_numbers
 
@@ -37,7 +37,7 @@ def _read(file: Path) -> Label:
 
 
 def read_voc(files: Mapping[Path, PurePosixPath]) -> LabelSet:
-    entries, names, damage = [], dict[str, str](), []
+    entries, names, damage = [], list[str](), []
     for file, place in files.items():
         try:
             label = _read(file)
@@ -45,8 +45,8 @@ def read_voc(files: Mapping[Path, PurePosixPath]) -> LabelSet:
             damage.append(error)
             entries.append(Entry(place, functools.partial(_read, file)))  # reported if its image is asked for
             continue
-        names = {class_key(name): name for name in label.objects.names} | names
+        names += label.objects.names
         entries.append(Entry.holding(place, label))
     if len(damage) == len(files):
         raise SourceError(f"{damage[0]}.")
-    return LabelSet(tuple(names[key] for key in sorted(names)), entries)
+    return LabelSet(distinct_names(sorted(names, key=class_key)), entries)

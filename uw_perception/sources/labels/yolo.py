@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from uw_perception.detections import Detections
+from uw_perception.detections import Detections, distinct_names
 from uw_perception.errors import SourceError
-from uw_perception.sources.labels.label import FRACTIONS, DamagedLabelError, Entry, Label, finite_numbers
+from uw_perception.sources.labels.label import FRACTIONS, DamagedLabelError, Entry, Label, LabelSet, finite_numbers
 from uw_perception.sources.splits import dataset_yaml, split_name
 from uw_perception.sources.text import read_lines, read_text, read_yaml
 
@@ -28,16 +28,19 @@ def _names_in_yaml(config: Path) -> list[str]:
     return [name.strip() for name in names]
 
 
-def class_names(path: Path, files: Sequence[Path]) -> tuple[str, ...]:
-    """From the nearest `data.yaml` or `classes.txt`: at `path`, among the labels, or up to two folders above."""
-    start = path.absolute() if path.is_dir() else path.absolute().parent
-    for place in [path, start, *dict.fromkeys(file.parent for file in files), *start.parents[:2]]:
-        if config := dataset_yaml(place):
-            return tuple(_names_in_yaml(config))
-        for name in _NAME_FILES:
-            if (place / name).is_file():
-                return tuple(read_lines(place / name))
-    raise SourceError(f"The YOLO labels in {path} have no class names. Add a classes.txt with one name a line.")
+def _names_at(folder: Path) -> tuple[str, ...] | None:
+    if config := dataset_yaml(folder):
+        return tuple(_names_in_yaml(config))
+    return next((tuple(read_lines(folder / name)) for name in _NAME_FILES if (folder / name).is_file()), None)
+
+
+def _names_for(folder: Path, root: Path) -> tuple[str, ...]:
+    """From the nearest `data.yaml` or `classes.txt` at or above `folder`, up to two folders above `root`."""
+    chain = [place for place in (folder, *folder.parents) if place.is_relative_to(root)] or [folder, root]
+    for place in (*chain, *root.parents[:2]):
+        if names := _names_at(place):
+            return names
+    raise SourceError(f"The YOLO labels in {folder} have no class names. Add a classes.txt with one name a line.")
 
 
 def _box(words: list[str], names: Sequence[str]) -> tuple[int, list[float]]:
@@ -74,5 +77,10 @@ def is_label_file(file: Path) -> bool:
     return file.suffix.lower() == ".txt" and not other
 
 
-def entry(file: Path, place: PurePosixPath, names: tuple[str, ...]) -> Entry:
-    return Entry(place, functools.partial(_read, file, names))
+def read_yolo(files: Mapping[Path, PurePosixPath], root: Path, config: Path | None) -> LabelSet:
+    """Without a `config` each folder has its own class list, as dives that were labelled apart may differ."""
+    declared = tuple(_names_in_yaml(config)) if config else None
+    folders = dict.fromkeys(file.parent for file in files)
+    lists = {folder: declared or _names_for(folder.absolute(), root.absolute()) for folder in folders}
+    entries = [Entry(place, functools.partial(_read, file, lists[file.parent])) for file, place in files.items()]
+    return LabelSet(distinct_names(name for names in lists.values() for name in names), entries)

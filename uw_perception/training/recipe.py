@@ -1,0 +1,117 @@
+"""Everything that decides how a network is trained."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from uw_perception.errors import ConfigError
+from uw_perception.files import share_dir
+from uw_perception.options import DEFAULT_MODEL, IMAGE_SIZE_RANGE
+from uw_perception.sources.text import read_text
+
+RANDOM = "random"
+BOX_LOSSES = ("ciou", "mpdiou", "mpdiou-diagonal", "wise-iou-v1", "wise-iou-v2", "wise-iou-v3")
+
+
+def _within(default: Any, low: float, high: float) -> Any:
+    return field(default=default, metadata={"limits": (low, high)})
+
+
+def _one_of(*choices: str) -> Any:
+    return field(default=choices[0], metadata={"choices": choices})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """docs/training.md describes each field."""
+
+    start: str = DEFAULT_MODEL
+    architecture: Any = None
+    image_size: int = _within(0, 0, IMAGE_SIZE_RANGE[1])
+    square: bool = False
+    epochs: int = _within(100, 1, 100_000)
+    minutes: float = _within(0.0, 0, 1e6)
+    patience: int = _within(50, 1, 100_000)
+    batch: int = _within(0, 0, 4096)
+    nominal_batch: int = _within(0, 0, 4096)
+    seed: int = _within(0, 0, 2**32 - 1)
+    box_loss: str = _one_of(*BOX_LOSSES)
+    optimizer: str = _one_of("adamw", "sgd")
+    rate: float = _within(0.001, 1e-9, 1e9)
+    rate_per_class: bool = False
+    final_rate: float = _within(0.01, 0, 1)
+    offset_rate: float = _within(0.05, 0, 1)
+    momentum: float = _within(0.9, 0.01, 0.999)
+    weight_decay: float = _within(0.05, 0, 1)
+    warmup_epochs: float = _within(3.0, 0, 1000)
+    bias_warmup_rate: float = _within(0.0, 0, 1)
+    mosaic_share: float = _within(0.9, 0, 1)
+    mixup: float = _within(0.0, 0, 0.5)
+    scale: tuple[float, float] = _within((0.5, 1.5), 0.05, 8)
+    aspect: tuple[float, float] = _within((0.85, 1.15), 0.05, 8)
+    translate: float = _within(0.1, 0, 0.5)
+    flip_horizontal: float = _within(0.5, 0, 1)
+    flip_vertical: float = _within(0.0, 0, 1)
+    saturation: float = _within(0.5, 0, 1)
+    gain: float = _within(0.3, 0, 1)
+    tint: float = _within(0.1, 0, 1)
+    water: float = _within(0.25, 0, 1)
+
+
+def _parsed(spec: dataclasses.Field[Any], value: Any) -> Any:
+    kind: type = type(spec.default)
+    low, high = spec.metadata.get("limits", (None, None))
+    try:
+        if kind is tuple:
+            first, second = map(float, value)
+            if low <= first <= second <= high:
+                return first, second
+        elif low is not None:
+            number = float(value)  # YAML reads 1e-3 as text
+            if low <= number <= high and kind(number) == number:
+                return kind(number)
+        elif spec.default is None or (isinstance(value, kind) and value in spec.metadata.get("choices", [value])):
+            return value
+    except (TypeError, ValueError):
+        pass
+    if low is not None:
+        wanted = (
+            f"{ {tuple: 'two rising numbers', int: 'a whole number', float: 'a number'}[kind] } from {low} to {high}"
+        )
+    else:
+        wanted = " or ".join(spec.metadata.get("choices", ["true", "false"] if kind is bool else ["text"]))
+    raise ConfigError(f"The recipe's {spec.name} must be {wanted}, not {value!r}.")
+
+
+def make_recipe(values: Mapping[str, Any]) -> Recipe:
+    specs = {spec.name: spec for spec in dataclasses.fields(Recipe)}
+    if unknown := [str(key) for key in values if key not in specs]:
+        raise ConfigError(f"A recipe has no {', '.join(unknown)}. Its keys are: {', '.join(specs)}.")
+    return Recipe(**{key: _parsed(specs[key], value) for key, value in values.items()})
+
+
+def named_recipes() -> dict[str, dict[str, Any]]:
+    return dict(yaml.safe_load((share_dir() / "config" / "recipes.yaml").read_bytes()))
+
+
+def load_recipe(name_or_path: str, overrides: Mapping[str, Any]) -> Recipe:
+    """A named recipe, or a YAML file, which may build on a named one with `base`."""
+    named = named_recipes()
+    if name_or_path in named:
+        return make_recipe({**named[name_or_path], **overrides})
+    if not Path(name_or_path).is_file():
+        raise ConfigError(f"There is no recipe {name_or_path}. Give a YAML file or one of {', '.join(named)}.")
+    try:
+        values = dict(yaml.safe_load(read_text(Path(name_or_path))) or {})
+        base = named[values.pop("base", "default")]
+    except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
+        raise ConfigError(
+            f"{name_or_path} must hold `key: value` lines, and any `base` must name a recipe ({error})."
+        ) from error
+    return make_recipe({**base, **values, **overrides})
