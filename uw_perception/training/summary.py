@@ -14,7 +14,7 @@ from uw_perception.evaluation.metrics import FEW_BOXES
 from uw_perception.training.dataset import Dataset
 from uw_perception.training.samples import Sample
 
-SIMILAR = 0.8
+SIMILAR = 0.58
 _NAMED = 5
 
 
@@ -26,10 +26,9 @@ def signature(image: Image) -> NDArray[np.float32]:
         (32, 32),
         interpolation=cv2.INTER_AREA,
     )
-    detail = (small - cv2.GaussianBlur(small, (0, 0), 1.5)).ravel()
-    detail = np.sign(detail) * np.sqrt(
-        np.abs(detail)
-    )  # or a gripper or a time stamp, the same in every frame, dominates
+    detail = cv2.GaussianBlur(small, (0, 0), 0.7) - cv2.GaussianBlur(small, (0, 0), 1.5)
+    # Every region counts alike, or a gripper that is in every frame would decide.
+    detail = (detail / np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), 2) + 0.05)).ravel()
     return np.asarray(detail / max(float(np.linalg.norm(detail)), 1e-6), np.float32)
 
 
