@@ -14,7 +14,7 @@ def requirements(name: str) -> list[str]:
 
 # Short names such as `replay` suit `ros2 run`, but must not land on the PATH. Only colcon runs these two commands.
 for_pip = not {"install", "develop"} & set(sys.argv)
-ROS_EXECUTABLES = ["detector", "replay", "evaluate", "train"]
+ROS_EXECUTABLES = ["detector", "replay", "view", "evaluate", "train"]
 
 setup(
     name="uw_perception",

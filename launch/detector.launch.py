@@ -6,14 +6,17 @@ import os
 from typing import Any
 
 from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown, TimerAction
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from uw_perception.launching import camera_topics, given_parameters, write_rviz_config
+from uw_perception.messages.topics import ANNOTATED
 from uw_perception.node_parameters import PARAMETERS
+from uw_perception.options import USER_ERROR_STATUS
 
+RESPAWN_SECONDS = 1.0
 ARGUMENTS = {
     "params_file": ("", "A YAML file of node parameters; arguments given here override it"),
     "namespace": ("", "The node's namespace, which relative topic names follow"),
@@ -30,6 +33,17 @@ def _stop_on_failure(event: Any, context: LaunchContext) -> list[Shutdown]:
     return [Shutdown(reason=f"{event.process_name} failed")] if event.returncode and not context.is_shutdown else []
 
 
+def _respawning(**options: Any) -> Node:
+    """launch's own `respawn` would also restart a node whose configuration is wrong, for ever."""
+
+    def on_exit(event: Any, context: LaunchContext) -> list[Any]:
+        if event.returncode in (0, USER_ERROR_STATUS) or context.is_shutdown:
+            return _stop_on_failure(event, context)
+        return [TimerAction(period=RESPAWN_SECONDS, actions=[_respawning(**options)])]
+
+    return Node(on_exit=on_exit, **options)
+
+
 def _nodes(context: LaunchContext) -> list[Node]:
     texts = {name: LaunchConfiguration(name).perform(context) for name in (*ARGUMENTS, *PARAMETERS)}
     sim_time, loop, rviz = (texts[name].lower() in ("true", "1") for name in ("use_sim_time", "loop", "rviz"))
@@ -39,21 +53,15 @@ def _nodes(context: LaunchContext) -> list[Node]:
     topics, outputs = camera_topics(given, params_file, texts["namespace"])
     clock = {"use_sim_time": True} if sim_time else {}
     typed = {name: ParameterValue(value, value_type=type(value)) for name, value in given.items()}
-    common = {"package": "uw_perception", "namespace": namespace, "output": "screen", "on_exit": _stop_on_failure}
-    nodes = [
-        Node(
-            executable="detector",
-            name="uw_detector",
-            parameters=[*filter(None, [params_file, typed | clock])],
-            **common,
-        )
-    ]
+    common = {"package": "uw_perception", "namespace": namespace, "output": "screen"}
+    parameters = [*filter(None, [params_file, typed | clock])]
+    nodes = [_respawning(executable="detector", name="uw_detector", parameters=parameters, **common)]
     if texts["source"]:
         flags = {"--loop": loop, "--clock": sim_time, f"--topic={texts['source_topic']}": texts["source_topic"]}
         arguments = [texts["source"], "--to", topics[0], *(flag for flag, on in flags.items() if on)]
-        nodes.append(Node(executable="replay", arguments=arguments, **common))
+        nodes.append(Node(executable="replay", arguments=arguments, on_exit=_stop_on_failure, **common))
     if rviz:
-        config = write_rviz_config(outputs, texts["fixed_frame"])
+        config = write_rviz_config(outputs, ANNOTATED, texts["fixed_frame"])
         nodes.append(
             Node(
                 package="rviz2",

@@ -74,8 +74,9 @@ def test_every_back_end_here_agrees_with_torch(name, real_images):
 
 
 def test_the_default_back_end_is_the_fastest_kind(detector):
-    expected = "cuda-graph" if detector.device != "cpu" else "openvino" if hardware.is_x86() else "onnxruntime"
-    assert (detector.backend.name, detector.backend.problems) == (expected, [])
+    on_cpu = ["openvino" if hardware.is_x86() else "onnxruntime"]
+    assert detector.backend.name in (on_cpu if detector.device == "cpu" else ["tensorrt", "cuda-graph"])
+    assert not detector.backend.problems
 
 
 def test_other_processors_get_onnx_runtime(monkeypatch, detector):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 from support import write_frames
@@ -34,19 +35,24 @@ def test_topics_come_from_the_arguments_then_the_file_then_the_default(tmp_path)
     assert (
         camera_topics({}, "", "")
         == camera_topics({}, str(share_dir() / "config/detector.yaml"), "rov")
-        == (["camera/image_raw"], ["camera/detections/image"])
+        == (["camera/image_raw"], ["camera"])
     )
-    assert camera_topics({}, str(file), "rov")[1] == ["/front/detections/image", "down/detections/image"]
-    assert camera_topics({"image_topics": "/image"}, str(file), "/rov")[1] == ["/detections/image"]
+    assert camera_topics({}, str(file), "rov")[1] == ["/front", "down"]
+    assert camera_topics({"image_topics": "/image"}, str(file), "/rov")[1] == ["/"]
     with pytest.raises(ConfigError, match="no section for /auv/uw_detector"):
         camera_topics({}, str(file), "auv")
 
 
 def test_rviz_follows_the_topics():
-    manager = yaml.safe_load(Path(write_rviz_config(["/a/image", "/b/image"], "base_link")).read_text())[
+    manager = yaml.safe_load(Path(write_rviz_config(["/a", "."], "picture", "base_link")).read_text())[
         "Visualization Manager"
     ]
-    assert [display["Topic"]["Value"] for display in manager["Displays"]] == ["/a/image", "/b/image"]
+    assert [display["Topic"]["Value"] for display in manager["Displays"]] == [
+        "/a/picture",
+        "/a/detections/markers",
+        "picture",
+        "detections/markers",
+    ]
     assert manager["Global Options"]["Fixed Frame"] == "base_link"
 
 
@@ -78,9 +84,12 @@ def test_the_colcon_install_finds_its_models(bench, installed, tmp_path):
     assert bench.status(lambda status: "model" in status)["model"] == "dsw-yolov8n"
 
 
-@pytest.mark.skipif(
+needs_launch = pytest.mark.skipif(
     not (importlib.util.find_spec("launch_ros") and shutil.which("ros2")), reason="ros2 launch is not installed"
 )
+
+
+@needs_launch
 def test_ros2_launch(bench, installed, dive, tmp_path):
     from vision_msgs.msg import Detection2DArray
 
@@ -108,6 +117,29 @@ def test_ros2_launch(bench, installed, dive, tmp_path):
         start_new_session=True,
     )
     assert {d.results[0].hypothesis.class_id for d in bench.until(lambda: heard)[0].detections} == {"echinus"}
+    next(child for child in psutil.Process(process.pid).children() if "__node:=uw_detector" in child.cmdline()).kill()
+    bench.spin(0.5)
+    heard.clear()
+    bench.until(lambda: heard)  # from the respawned node
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait(30) == 0
     assert bench.log.count("finished cleanly") == 2 and "Traceback" not in bench.log
+
+
+@needs_launch
+def test_a_configuration_error_is_not_respawned(bench, installed):
+    bench.spawn("ros2", "launch", "uw_perception", "detector.launch.py", "model:=absent", env=installed).wait(60)
+    assert bench.log.count("process started") == 1 and "no such file" in bench.log
+
+
+@needs_launch
+def test_view_launch_decodes_the_preview(bench, installed, dive):
+    from ros_bench import jpeg_message
+    from sensor_msgs.msg import CompressedImage, Image
+
+    words = [f"namespace:={bench.namespace}", "image_topics:=front/image_raw", "rviz:=false"]
+    bench.spawn("ros2", "launch", "uw_perception", "view.launch.py", *words, env=installed)
+    preview = bench.node.create_publisher(CompressedImage, "front/detections/image/compressed", 1)
+    assert (
+        bench.answer(preview, jpeg_message(dive.image(0)), bench.listen(Image, "front/detections/preview")).width == 640
+    )

@@ -143,7 +143,7 @@ def test_thresholds_change_live(bench, dive):
         ("classes", "urchin", "no class"),
         ("confidence", 2.0, "range"),
         ("iou", "high", "type"),
-        ("device", "cuda", "unconfigured"),
+        ("image_topics", "other", "unconfigured"),
     ]:
         result = bench.set_parameter(name, value)
         assert not result.successful and reason in result.reason

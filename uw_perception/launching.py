@@ -13,7 +13,7 @@ import yaml
 
 from uw_perception.errors import ConfigError
 from uw_perception.files import share_dir
-from uw_perception.messages.topics import ANNOTATED, camera_namespace
+from uw_perception.messages.topics import MARKERS, beside, camera_namespace
 from uw_perception.node_parameters import PARAMETERS
 
 
@@ -43,7 +43,7 @@ def _sections(content: Any, path: str = "") -> dict[str, Any]:
 
 def _file_parameters(params_file: str, namespace: str) -> dict[str, Any]:
     try:
-        sections = _sections(yaml.safe_load(Path(params_file).read_bytes()))
+        sections = _sections(yaml.safe_load(Path(params_file).expanduser().read_bytes()))
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"Cannot read params_file: {error}") from error
     node = "/" + f"{namespace.strip('/')}/uw_detector".lstrip("/")
@@ -60,7 +60,7 @@ def _file_parameters(params_file: str, namespace: str) -> dict[str, Any]:
 
 
 def camera_topics(given: Mapping[str, Any], params_file: str, namespace: str) -> tuple[list[str], list[str]]:
-    """The cameras' topics and their annotated outputs, as written: relative names follow the node's namespace."""
+    """The cameras' topics and their output namespaces, as written: relative names follow the node's namespace."""
     values = {**(_file_parameters(params_file, namespace) if params_file else {}), **given}
     topics, chosen = (
         PARAMETERS[name].parse(values.get(name, PARAMETERS[name].default))
@@ -68,17 +68,18 @@ def camera_topics(given: Mapping[str, Any], params_file: str, namespace: str) ->
     )
     if not topics:
         raise ConfigError("image_topics is empty. Name at least one camera topic.")
-    folders = chosen or [camera_namespace(topic) or ("/" if topic.startswith("/") else "") for topic in topics]
-    return list(topics), [f"{folder.rstrip('/')}/{ANNOTATED}" if folder else ANNOTATED for folder in folders]
+    folders = chosen or [camera_namespace(topic) or ("/" if topic.startswith("/") else ".") for topic in topics]
+    return list(topics), list(folders)
 
 
-def write_rviz_config(annotated_topics: Sequence[str], fixed_frame: str) -> str:
-    """A temporary copy of `config/detector.rviz` with one image panel a camera."""
+def write_rviz_config(namespaces: Sequence[str], picture: str, fixed_frame: str) -> str:
+    """A temporary copy of `config/detector.rviz` that shows each camera's `picture` topic and its markers."""
     config = yaml.safe_load((share_dir() / "config" / "detector.rviz").read_bytes())
     manager = config["Visualization Manager"]
-    panel = manager["Displays"][0]
     manager["Displays"] = [
-        panel | {"Name": topic, "Topic": panel["Topic"] | {"Value": topic}} for topic in annotated_topics
+        display | {"Name": beside(namespace, name), "Topic": display["Topic"] | {"Value": beside(namespace, name)}}
+        for namespace in namespaces
+        for display, name in zip(manager["Displays"], (picture, MARKERS), strict=True)
     ]
     manager["Global Options"]["Fixed Frame"] = fixed_frame
     with tempfile.NamedTemporaryFile("w", prefix="uw_perception-", suffix=".rviz", delete=False) as file:

@@ -40,20 +40,24 @@ class Parameter:
 
 _TABLE = (
     Parameter(
-        "model", options.DEFAULT_MODEL, "A shipped model's name, a .safetensors model file or an Ultralytics .pt"
+        "model",
+        options.DEFAULT_MODEL,
+        "A shipped model's name, a .safetensors model file or an Ultralytics .pt",
+        live=True,
     ),
     Parameter(
         "image_topics", [options.DEFAULT_TOPIC], "The cameras; each carries Image or CompressedImage", is_list=True
     ),
     Parameter("output_namespaces", "", "Where each camera's outputs go; empty means beside its topic", is_list=True),
-    Parameter("device", "auto", "auto, cpu, cuda or cuda:N"),
-    Parameter("backend", "auto", "What runs the network", choices=options.BACKENDS),
-    Parameter("precision", "auto", "The network's number format", choices=options.PRECISIONS),
+    Parameter("device", "auto", "auto, cpu, cuda or cuda:N", live=True),
+    Parameter("backend", "auto", "What runs the network", choices=options.BACKENDS, live=True),
+    Parameter("precision", "auto", "The network's number format", choices=options.PRECISIONS, live=True),
     Parameter(
         "image_size",
         0,
         "The long side of the network's input; 0 means the model's own",
         (0, options.IMAGE_SIZE_RANGE[1]),
+        live=True,
     ),
     Parameter("confidence", options.CONFIDENCE, "The score that a detection must exceed", (0.0, 1.0), live=True),
     Parameter(
@@ -65,14 +69,31 @@ _TABLE = (
     ),
     Parameter("max_detections", options.MAX_DETECTIONS, "The most boxes in one frame", (1, 10_000), live=True),
     Parameter("classes", "", "The class names to keep; empty means all", is_list=True, live=True),
+    Parameter("tracking", True, "Fill each detection's id with its track", live=True),
+    Parameter("depth_topics", "", "For each camera, a registered depth image or `none`", is_list=True),
+    Parameter(
+        "depth_max_age", 0.1, "The most seconds between a picture's stamp and its depth image's", (0.0, 10.0), live=True
+    ),
+    Parameter("altimeter_topics", "", "For each camera, a Range topic or `none`", is_list=True),
+    Parameter("looks_down", False, "Declares that the cameras with an altimeter look straight down"),
+    Parameter("altimeter_offset", 0.0, "Metres by which the camera is above the altimeter", (-10.0, 10.0), live=True),
+    Parameter(
+        "altimeter_max_age", 0.5, "The most seconds between a picture's stamp and its Range's", (0.0, 60.0), live=True
+    ),
     Parameter("annotated_size", 640, "The annotated image's longest side, at most", (32, 8192), live=True),
     Parameter("annotated_rate", 5.0, "Annotated images a second, at most", (0.01, 1000.0), live=True),
+    Parameter("preview_size", 480, "The JPEG preview's longest side, at most", (32, 1920), live=True),
+    Parameter("preview_rate", 10.0, "Previews a second, at most", (0.01, 100.0), live=True),
+    Parameter(
+        "preview_kbps", 500.0, "Kilobits a second of each camera's preview, at most", (1.0, 100_000.0), live=True
+    ),
     Parameter(
         "reliability",
         "auto",
         "The subscription's QoS; auto follows the publisher",
         choices=("auto", "reliable", "best_effort"),
     ),
+    Parameter("hang_timeout", 60.0, "Seconds after which a frame that is stuck ends the process", (5.0, 3600.0)),
     Parameter("autostart", True, "Configure and activate without a lifecycle manager"),
 )
 PARAMETERS = {parameter.name: parameter for parameter in _TABLE}

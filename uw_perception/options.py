@@ -1,7 +1,7 @@
 """Defaults and choices that the commands, the node and the launch file share. Importing this costs nothing."""
 
 DEFAULT_MODEL = "dsw-yolov8n"
-BACKENDS = ("auto", "cuda-graph", "openvino", "onnxruntime", "torch")
+BACKENDS = ("auto", "tensorrt", "cuda-graph", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8")
 IMAGE_SIZE_RANGE = (32, 4096)
 CONFIDENCE = 0.25

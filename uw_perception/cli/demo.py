@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     parameters = (
         shared.detector_options(arguments)
         | _PICTURES
-        | {"model": arguments.model, "classes": ",".join(arguments.classes)}
+        | {"model": arguments.model, "tracking": source.timed, "classes": ",".join(arguments.classes)}
     )
     print(f"Playing {source.name} into the node.", flush=True)
     with node_rig(parameters, compressed=False, on_annotated=save) as rig:

@@ -21,7 +21,7 @@ from uw_perception.errors import UwPerceptionError
 
 Finding = tuple[str, str]  # ok, note or FIX, and the text
 
-_LIBRARIES = ("numpy", "torch", "ultralytics", "onnx", "openvino", "onnxruntime", "triton", "rosbags", "av")
+_LIBRARIES = ("numpy", "torch", "ultralytics", "onnx", "openvino", "onnxruntime", "triton", "tensorrt", "rosbags", "av")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -60,3 +60,5 @@ def run(arguments: argparse.Namespace) -> None:
     for width, height in sizes:
         detector.prepare((width, height))
         print(f"{detector.model.name} is ready for {width}×{height} with {detector.backend}, in {cache_dir()}")
+    if detector.backend.problems:
+        raise BackendError(f"The model runs, but not in its fastest form: {'; '.join(detector.backend.problems)}")

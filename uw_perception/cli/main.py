@@ -17,8 +17,8 @@ from uw_perception.cli.printing import log_to_terminal
 from uw_perception.errors import UwPerceptionError
 from uw_perception.options import USER_ERROR_STATUS
 
-COMMANDS = ("demo", "node", "detect", "evaluate", "make-bag", "train", "replay", "export", "doctor")
-_TAKE_ROS_ARGUMENTS = ("node", "replay")
+COMMANDS = ("demo", "node", "detect", "evaluate", "make-bag", "train", "replay", "view", "export", "doctor")
+_TAKE_ROS_ARGUMENTS = ("node", "replay", "view")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return USER_ERROR_STATUS
     except KeyboardInterrupt:
-        return 0 if options.command in _TAKE_ROS_ARGUMENTS else 130  # those two run until they are stopped
+        return 0 if options.command in _TAKE_ROS_ARGUMENTS else 130  # those run until they are stopped
 
 
 def _alias(command: str) -> Callable[[], int]:
@@ -63,4 +63,4 @@ def _alias(command: str) -> Callable[[], int]:
 
 
 # The executables of `ros2 run uw_perception`.
-detector, replay, evaluate, train = map(_alias, ("node", "replay", "evaluate", "train"))
+detector, replay, view, evaluate, train = map(_alias, ("node", "replay", "view", "evaluate", "train"))

@@ -13,7 +13,11 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr)
+        text = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if sys.stderr.isatty():
+            tqdm.write(text, sys.stderr)
+        else:
+            print(text, file=sys.stderr, flush=True)
 
 
 def log_to_terminal() -> None:
@@ -23,10 +27,10 @@ def log_to_terminal() -> None:
 
 
 def progress(items: Iterable[Any] | None, total: int | None, description: str | None = None, **options: Any) -> Any:
-    """A tqdm bar that appears only for long work; in a log file it is redrawn rarely."""
+    """A tqdm bar. In a log file it appears only for long work, and is redrawn rarely."""
     from tqdm import tqdm
 
-    delay, interval = (0.5, 0.2) if sys.stderr.isatty() else (10, 10)
+    delay, interval = (0, 0.2) if sys.stderr.isatty() else (10, 10)
     return tqdm(
         items,
         description,

@@ -72,20 +72,16 @@ class _Bars:
     def __init__(self, visible: bool) -> None:
         self._visible, self._bar = visible, progress(None, None, disable=True)
 
-    def _replace(self, bar: Any) -> Any:
-        self._bar.close()
-        self._bar = bar
-        return bar
-
     def reading(self, frames: int | None) -> Callable[[], object]:
-        return self._replace(progress(None, frames, "Reading", disable=not self._visible)).update  # type: ignore[no-any-return]
+        self._bar = progress(None, frames, "Reading", disable=not self._visible)
+        return lambda: self._bar.update()
 
     def training(self, share: float) -> Callable[[float], object]:
         layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-        bar = self._replace(
-            progress(None, 1, "Training", initial=share, smoothing=0, bar_format=layout, disable=not self._visible)
+        self._bar = progress(
+            None, 1, "Training", initial=share, smoothing=0, bar_format=layout, disable=not self._visible
         )
-        return lambda done: bar.update(done - bar.n) if done < 1 else bar.close()
+        return lambda done: self._bar.update(min(done, 0.999) - self._bar.n)
 
     def close(self) -> None:
         self._bar.close()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import logging
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 
 import psutil
@@ -73,3 +75,16 @@ def resolve_device(device: str) -> str:
         raise BackendError(f"Cannot use the device {device}: {problem}. To run without a GPU, choose the device cpu.")
     log.warning("Running on the CPU: %s.", problem)
     return "cpu"
+
+
+def free_device_memory() -> None:
+    """Give back what dropped detectors held. torch keeps freed GPU memory for itself otherwise."""
+    gc.collect()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        from uw_perception.inference.backends.upgrading import EXCLUSIVE
+
+        if EXCLUSIVE.acquire(blocking=False):  # emptying the cache would break a capture on another thread
+            try:
+                torch.cuda.empty_cache()
+            finally:
+                EXCLUSIVE.release()

@@ -25,6 +25,7 @@ class _Entry(NamedTuple):
 
 
 _BACKENDS = {
+    "tensorrt": _Entry("tensor_rt:TensorRtBackend", "tensorrt", {"cuda": ("fp16", "fp32")}),
     "cuda-graph": _Entry("cuda_graph:CudaGraphBackend", "torch", {"cuda": ("fp16", "fp32")}),
     "openvino": _Entry("openvino_cpu:OpenVinoBackend", "openvino", {"cpu": ("int8", "bf16", "fp32")}),
     "onnxruntime": _Entry("onnx_cpu:OnnxBackend", "onnxruntime", {"cpu": ("fp32",)}),

@@ -5,43 +5,55 @@ Messages are built from rosbags' plain classes, for the node too: rclpy's take s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uw_perception.detections import Detections
-from uw_perception.messages.layouts import DETECTIONS, LABEL_INFO, typestore
+from uw_perception.messages.layouts import LABEL_INFO, typestore
+
+
+def _pose(x: float, y: float, z: float) -> Any:
+    types = typestore().types
+    upright = types["geometry_msgs/msg/Quaternion"](0.0, 0.0, 0.0, 1.0)
+    return types["geometry_msgs/msg/Pose"](types["geometry_msgs/msg/Point"](x, y, z), upright)
+
+
+def _array(kind: str, detections: Detections, boxes: Iterable[Any], poses: Iterable[Any], header: Any) -> Any:
+    types, unknown = typestore().types, np.zeros(36)
+    hypothesis, result, detection, array = (
+        types[f"vision_msgs/msg/{name}"]
+        for name in ("ObjectHypothesis", "ObjectHypothesisWithPose", kind, f"{kind}Array")
+    )
+    with_covariance = types["geometry_msgs/msg/PoseWithCovariance"]
+    rows = zip(detections, detections.ids, boxes, poses, strict=True)
+    items = [
+        detection(header, [result(hypothesis(label, score), with_covariance(pose, unknown))], box, track)
+        for (_, score, label), track, box, pose in rows
+    ]
+    return array(header, items)
 
 
 def detections_message(detections: Detections, header: Any) -> Any:
     """A `Detection2DArray`. `header` may be rclpy's or rosbags'."""
-    types = typestore().types
-    point, pose, box, hypothesis, result, detection = (
-        types[f"vision_msgs/msg/{name}"]
-        for name in (
-            "Point2D",
-            "Pose2D",
-            "BoundingBox2D",
-            "ObjectHypothesis",
-            "ObjectHypothesisWithPose",
-            "Detection2D",
-        )
+    point, pose, box = (typestore().types[f"vision_msgs/msg/{name}"] for name in ("Point2D", "Pose2D", "BoundingBox2D"))
+    boxes = (
+        box(pose(point((x1 + x2) / 2, (y1 + y2) / 2), 0.0), x2 - x1, y2 - y1)
+        for x1, y1, x2, y2 in detections.xyxy.tolist()
     )
-    origin = types["geometry_msgs/msg/Pose"](
-        types["geometry_msgs/msg/Point"](0.0, 0.0, 0.0), types["geometry_msgs/msg/Quaternion"](0.0, 0.0, 0.0, 1.0)
-    )
-    no_pose = types["geometry_msgs/msg/PoseWithCovariance"](origin, np.zeros(36))
-    items = [
-        detection(
-            header,
-            [result(hypothesis(label, score), no_pose)],
-            box(pose(point((x1 + x2) / 2, (y1 + y2) / 2), 0.0), x2 - x1, y2 - y1),
-            track,
-        )
-        for ((x1, y1, x2, y2), score, label), track in zip(detections, detections.ids, strict=True)
-    ]
-    return types[DETECTIONS](header, items)
+    return _array("Detection2D", detections, boxes, [_pose(0.0, 0.0, 0.0)] * len(detections), header)
+
+
+def detections_3d_message(
+    detections: Detections, centres: NDArray[np.float64], sizes: NDArray[np.float64], header: Any
+) -> Any:
+    """A `Detection3DArray` from (N, 3) centres and (N, 2) sizes. One view gives no thickness, so that is 0."""
+    box, vector = (typestore().types[name] for name in ("vision_msgs/msg/BoundingBox3D", "geometry_msgs/msg/Vector3"))
+    poses = [_pose(*centre) for centre in centres.tolist()]
+    boxes = (box(pose, vector(width, height, 0.0)) for pose, (width, height) in zip(poses, sizes.tolist(), strict=True))
+    return _array("Detection3D", detections, boxes, poses, header)
 
 
 def label_info_message(names: Sequence[str], threshold: float, header: Any) -> Any:

@@ -35,6 +35,7 @@ _ALIASES = {
 }  # fmt: skip
 _SEMI_PLANAR = {"nv12": cv2.COLOR_YUV2BGR_NV12, "nv21": cv2.COLOR_YUV2BGR_NV21, "nv24": None}
 _DEPTH = ("16uc1", "32fc1", "64fc1")
+_DEPTH_UNITS = {"16uc1": ("u2", 0.001), "mono16": ("u2", 0.001), "32fc1": ("f4", 1.0)}
 _IS_DEPTH = "This is a depth image ({}), not a camera picture. Choose the colour topic."
 # Limited-range BT.601, as in OpenCV's other YUV conversions.
 _YUV_GAINS = np.array([[1.164, 2.018, 0], [1.164, -0.391, -0.813], [1.164, 0, 1.596]])
@@ -105,6 +106,17 @@ def decode_message(message: Any, long_side: int | None = None) -> Picture:
         return _compressed(message, long_side) if hasattr(message, "format") else Picture.of(_raw(message))
     except cv2.error as error:
         raise FrameError(f"OpenCV cannot convert the image: {error.err}") from error
+
+
+def decode_depth(message: Any) -> tuple[NDArray[Any], float]:
+    """A depth `Image`'s samples, and the metres in one unit of them."""
+    if (encoding := message.encoding.lower()) not in _DEPTH_UNITS:
+        raise FrameError(f"A depth image must be 16UC1 or 32FC1, not {message.encoding!r:.40}.")
+    pictures.check_size(message.width, message.height)
+    code, unit = _DEPTH_UNITS[encoding]
+    dtype = np.dtype((">" if message.is_bigendian else "<") + code)
+    rows = _rows(np.frombuffer(message.data, np.uint8), message.height, message.width * dtype.itemsize, message.step)
+    return np.ascontiguousarray(rows).view(dtype), unit
 
 
 def image_message(image: Image, header: Any) -> Any:

@@ -8,7 +8,17 @@ from uw_perception.errors import ConfigError
 
 DETECTIONS = "detections"
 ANNOTATED = "detections/image"
+PREVIEW = "detections/image/compressed"
+DECODED_PREVIEW = "detections/preview"
+DETECTIONS_3D = "detections_3d"
+MARKERS = "detections/markers"
 LABEL_INFO = "label_info"
+CAMERA_INFO = "camera_info"
+
+
+def beside(namespace: str, name: str) -> str:
+    """`name` in a namespace that may be relative; `.` is the node's own."""
+    return name if namespace == "." else f"{namespace.rstrip('/')}/{name}"
 
 
 def camera_namespace(image_topic: str) -> str:

@@ -72,6 +72,11 @@ def export_for_cpu(model: ModelFile, int8: bool, path: Path) -> None:
     _export(deployed, example, path, ["canvas", "boxes", "classes"], dynamic_axes=free)
 
 
+def export_typed(model: ModelFile, precision: str, shape: tuple[int, int, int], path: Path) -> None:
+    """Write `Deployed` for one shape, with each tensor in the type in which it must be computed."""
+    _export(Deployed(model, precision), torch.zeros(*shape, 3, dtype=torch.uint8), path, ["canvas", "boxes", "classes"])
+
+
 def export_standalone(model: ModelFile, path: Path, canvas_hw: tuple[int, int]) -> None:
     """Write ONNX for other programs, in YOLOv8's usual layout: RGB from 0 to 1 in, (1, 4 + classes, anchors) out."""
     import onnx

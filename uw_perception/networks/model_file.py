@@ -92,6 +92,11 @@ def _describe(path: Path, name: str, sha256: str, content_sha256: str) -> ModelF
     return model
 
 
+def is_checkpoint(path: str | os.PathLike[str]) -> bool:
+    """Whether this is an Ultralytics file, which takes seconds to open the first time."""
+    return Path(path).suffix.lower() in (".pt", ".pth") and os.path.isfile(os.path.expanduser(path))
+
+
 def open_model(name_or_path: str | os.PathLike[str]) -> ModelFile:
     """Describe a shipped model, a model file, or an Ultralytics `.pt`, which is converted into the cache."""
     path = shipped_models().get(str(name_or_path)) or Path(os.path.expanduser(name_or_path))
@@ -100,7 +105,7 @@ def open_model(name_or_path: str | os.PathLike[str]) -> ModelFile:
         sha256 = hashlib.sha256(content).hexdigest()
         if content.startswith(b"version https://git-lfs"):
             raise ModelError("it is a Git LFS pointer, not the weights. Run `git lfs pull`.")
-        if path.suffix.lower() not in (".pt", ".pth"):
+        if not is_checkpoint(path):
             return _describe(path.absolute(), path.stem, sha256, sha256)
         convert = functools.partial(call_with_torch, "uw_perception.networks.ultralytics_file:convert", path)
         converted = cached((sha256, FORMAT_VERSION), ".safetensors", convert)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 
 WINDOW_SECONDS = 3.0
-_SAMPLES = 1024
+_SAMPLES, _MAX_KINDS = 1024, 50
 
 
 class Health:
@@ -20,6 +21,7 @@ class Health:
         self._arrivals: collections.deque[float] = collections.deque(maxlen=_SAMPLES)
         self._results: collections.deque[tuple[float, float]] = collections.deque(maxlen=_SAMPLES)
         self._last_faults: dict[str, tuple[float, str]] = {}
+        self._kinds: set[str] = set()
 
     def received(self) -> float:
         self.counts["received"] += 1
@@ -31,9 +33,18 @@ class Health:
         now = time.monotonic()
         self._results.append((now, now - received_at))
 
-    def failed(self, counter: str, cause: str) -> None:
+    def is_silent(self) -> bool:
+        return time.monotonic() - (self._arrivals[-1] if self._arrivals else self._started) > WINDOW_SECONDS
+
+    def failed(self, counter: str, cause: str) -> bool:
+        """Count a fault, and return whether it is the first of its kind."""
         self.counts[counter] += 1
         self._last_faults[counter] = time.monotonic(), cause
+        kind = re.sub(r"\d+", "", cause)
+        if kind in self._kinds or len(self._kinds) >= _MAX_KINDS:
+            return False
+        self._kinds.add(kind)
+        return True
 
     def _verdict(
         self, now: float, working: bool, why_silent: Callable[[], str], problems: Sequence[str]
@@ -42,7 +53,7 @@ class Health:
             when, cause = self._last_faults.get(counter, (-WINDOW_SECONDS, ""))
             if now - when < WINDOW_SECONDS:
                 return level if working else DiagnosticStatus.ERROR, cause
-        if now - (self._arrivals[-1] if self._arrivals else self._started) > WINDOW_SECONDS:
+        if self.is_silent():
             return DiagnosticStatus.WARN, why_silent()
         if problems:
             return DiagnosticStatus.WARN, "; ".join(problems)

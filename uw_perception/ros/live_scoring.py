@@ -23,7 +23,7 @@ def run_live(parameters: Mapping[str, Any], pairing: Pairing, rate: float | None
     pairing.expect(model.name, model.class_names)
     compressed = isinstance(source, BagCamera) and source.bag.topics[source.topic].type == COMPRESSED_IMAGE
     sent = []
-    with node_rig(parameters, compressed=compressed) as rig:
+    with node_rig({**parameters, "tracking": False}, compressed=compressed) as rig:
         messages = rig.after_warm_up(rig.player.messages(source, pairing.frames(unlabelled_too=True)))
         started = time.monotonic()
         for frame, (message, size_wh) in messages if rate == 0 else paced(messages, rate):

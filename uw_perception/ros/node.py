@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.clock import Clock, ClockType
-from rclpy.exceptions import InvalidTopicNameException
-from rclpy.expand_topic_name import expand_topic_name
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
-from rclpy.validate_topic_name import validate_topic_name
+from rclpy.parameter import Parameter
 
 from uw_perception.errors import ConfigError, UwPerceptionError
 from uw_perception.inference.detector import Detector
-from uw_perception.messages.topics import output_namespaces
+from uw_perception.inference.hardware import free_device_memory
+from uw_perception.networks.model_file import is_checkpoint, open_model
 from uw_perception.node_parameters import PARAMETERS
 from uw_perception.ros import parameters
-from uw_perception.ros.outputs import CameraOutputs
-from uw_perception.ros.pipeline import Camera, Pipeline
+from uw_perception.ros.camera import Camera, camera_plan
+from uw_perception.ros.model_change import MODEL_SETTINGS, ModelChange, load_detector
+from uw_perception.ros.pipeline import Pipeline
 
-GRAPH_PERIOD_SECONDS = 0.1
+POLL_PERIOD_SECONDS = 0.1
 DIAGNOSTICS_PERIOD_SECONDS = 1.0
-_LOADING = ("device", "backend", "precision", "image_size", "confidence", "iou", "max_detections", "classes")
+REFUSAL_SECONDS = 30.0  # for which a refused model stays in the diagnostics
 
 
 class DetectorNode(LifecycleNode):  # type: ignore[misc]
@@ -35,10 +36,12 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         self._detector: Detector | None = None
         self._cameras: list[Camera] = []
         self._pipeline: Pipeline | None = None
+        self._change: ModelChange | None = None
+        self._change_problem, self._refused_at = "", 0.0
         self.add_on_set_parameters_callback(self._on_set_parameters)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may never start
-        self.create_timer(GRAPH_PERIOD_SECONDS, self._follow_publishers, clock=steady)
+        self.create_timer(POLL_PERIOD_SECONDS, self._poll, clock=steady)
         self.create_timer(DIAGNOSTICS_PERIOD_SECONDS, self._publish_diagnostics, clock=steady)
         self._survive_invalid_transitions()
 
@@ -57,21 +60,11 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
 
         self._service_change_state.callback = guarded
 
-    def _absolute(self, name: str) -> str:
-        try:
-            validate_topic_name(name)
-        except InvalidTopicNameException as error:
-            raise ConfigError(f"{name!r} is not a valid topic name: {' '.join(str(error).split())}") from error
-        return str(expand_topic_name(name, self.get_name(), self.get_namespace()))
-
     def _configure(self) -> None:
-        topics = self.settings["image_topics"]
-        names = [self.resolve_topic_name(self._absolute(topic)) for topic in topics]
-        chosen = [name.rstrip("/") and self._absolute(name.rstrip("/")) for name in self.settings["output_namespaces"]]
-        namespaces = output_namespaces(names, chosen)
-        self._detector = Detector.load(self.settings["model"], **{name: self.settings[name] for name in _LOADING})
-        for topic, name, namespace in zip(topics, names, namespaces, strict=True):
-            self._cameras.append(Camera(topic, name, CameraOutputs(self, namespace)))
+        plan = camera_plan(self, self.settings)
+        self._detector = load_detector(self.settings)
+        for entry in plan:
+            self._cameras.append(Camera(self, self.settings, *entry))
         self._publish_labels()
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
@@ -109,41 +102,80 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         """Stop the threads, and drop the publishers and the model."""
         self._stop()
         for camera in self._cameras:
-            camera.outputs.close()
-        self._cameras, self._detector = [], None
+            camera.close()
+        self._cameras, self._detector, self._change, self._change_problem = [], None, None, ""
+        free_device_memory()
 
     def _publish_labels(self) -> None:
         for camera in self._cameras:
             assert self._detector is not None
-            camera.outputs.publish_labels(self._detector.class_names, self.settings["confidence"])
+            camera.publish_labels(self._detector.class_names, self.settings["confidence"])
+
+    def _apply(self, changes: parameters.Settings) -> None:
+        assert self._detector is not None
+        if fixed := [name for name in changes if not PARAMETERS[name].live]:
+            raise ConfigError(
+                f"{fixed[0]} can change only while the node is unconfigured: deactivate and clean up first."
+            )
+        wanted = self.settings | changes
+        if changes.keys() & MODEL_SETTINGS:
+            if self._change is not None:
+                raise ConfigError(f"{self._change.wanted['model']} is still loading. Try again when it is done.")
+            if not is_checkpoint(wanted["model"]):  # what takes no time to check is refused at once
+                open_model(wanted["model"])
+            self._change = ModelChange(wanted, filter(None, (camera.size_wh for camera in self._cameras)))
+            wanted["classes"] = self._detector.thresholds.classes  # they may be the new model's
+        self._detector.thresholds = parameters.thresholds(wanted)
+        self.settings.update({name: value for name, value in changes.items() if name not in MODEL_SETTINGS})
+        if "confidence" in changes:
+            self._publish_labels()
 
     def _on_set_parameters(self, requested: list[Any]) -> SetParametersResult:
         try:
-            changes = {p.name: PARAMETERS[p.name].parse(p.value) for p in requested if p.name in PARAMETERS}
-            if self._detector is not None:
-                if fixed := [
-                    name
-                    for name, value in changes.items()
-                    if not PARAMETERS[name].live and value != self.settings[name]
-                ]:
-                    raise ConfigError(
-                        f"{fixed[0]} can change only while the node is unconfigured: deactivate and clean up first."
-                    )
-                self._detector.thresholds = parameters.thresholds(self.settings | changes)
-        except ConfigError as error:
+            values = {p.name: PARAMETERS[p.name].parse(p.value) for p in requested if p.name in PARAMETERS}
+            if self._detector is None:
+                self.settings.update(values)
+            else:
+                self._apply({name: value for name, value in values.items() if value != self.settings[name]})
+        except UwPerceptionError as error:
             return SetParametersResult(successful=False, reason=str(error))
-        self.settings.update(changes)
-        if "confidence" in changes:
-            self._publish_labels()
         return SetParametersResult(successful=True)
 
-    def _follow_publishers(self) -> None:
+    def _finish_change(self, change: ModelChange) -> None:
+        """Put the new model in, or keep the old one. Either way the parameters then describe the one that serves."""
+        try:
+            if not isinstance(change.outcome, Detector):
+                raise ConfigError(str(change.outcome))
+            change.outcome.thresholds = parameters.thresholds(self.settings)
+        except ConfigError as error:
+            assert self._detector is not None
+            self._change_problem = f"The new model was refused, and {self._detector.model.name} serves on. {error}"
+            self._refused_at = time.monotonic()
+            self.get_logger().error(self._change_problem)
+            self.settings["classes"] = self._detector.thresholds.classes
+        else:
+            self._detector, self._change_problem = change.outcome, ""
+            if self._pipeline is not None:
+                self._pipeline.detector = self._detector
+            self.settings.update(change.wanted)
+            self._publish_labels()
+        self._change = None
+        serving = {name: self.settings[name] for name in MODEL_SETTINGS} | {
+            "classes": ",".join(self.settings["classes"])
+        }
+        self.set_parameters([Parameter(name, value=value) for name, value in serving.items()])
+        free_device_memory()
+
+    def _poll(self) -> None:
+        if self._change is not None and self._change.outcome is not None:
+            self._finish_change(self._change)
         if self._pipeline is not None:
             self._pipeline.follow_publishers()
 
     def _publish_diagnostics(self) -> None:
         if self._pipeline is not None:
-            statuses = list(self._pipeline.statuses())
+            recent = time.monotonic() - self._refused_at < REFUSAL_SECONDS
+            statuses = list(self._pipeline.statuses([self._change_problem] if recent and self._change_problem else []))
         else:
             level = DiagnosticStatus.ERROR if self.failure else DiagnosticStatus.WARN
             statuses = [DiagnosticStatus(level=level, name="lifecycle", message=str(self.failure or "Not active"))]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
@@ -17,47 +15,51 @@ from uw_perception.errors import FrameError
 from uw_perception.inference.detector import Detector
 from uw_perception.messages.images import decode_message
 from uw_perception.pictures import Picture
+from uw_perception.ros.camera import Camera
 from uw_perception.ros.health import Health
-from uw_perception.ros.outputs import CameraOutputs
 from uw_perception.ros.parameters import Settings
-from uw_perception.ros.subscription import ImageSubscription
+from uw_perception.ros.subscription import IMAGE_CLASSES, FollowingSubscription
+from uw_perception.ros.watchdog import Watchdog
 from uw_perception.ros.worker import NewestWins
-
-MAX_LOGGED_FAULTS = 50
-
-
-@dataclass(eq=False)
-class Camera:
-    topic: str  # as the user gave it, before remapping
-    name: str
-    outputs: CameraOutputs
-    health: Health = field(default_factory=Health)
-    logged_faults: set[str] = field(default_factory=set)
-    logged_silence: str = ""
 
 
 class Pipeline:
-    """The executor's thread only queues frames; one thread detects for all cameras, and another draws."""
+    """The executor's thread only queues frames. One thread detects for all cameras in turn; another does the rest.
+
+    `detector` may be replaced at any time, and serves from the next frame on.
+    """
 
     def __init__(self, node: Node, detector: Detector, cameras: list[Camera], settings: Settings) -> None:
-        self._log, self._detector, self._settings = node.get_logger(), detector, settings
-        self._inference, self._drawing = NewestWins("uw-inference"), NewestWins("uw-drawing")
-        self._inputs = {}
+        self.detector = detector
+        self._log, self._settings = node.get_logger(), settings
+        self._inference, self._aside = NewestWins("uw-inference"), NewestWins("uw-aside")
+        self._watchdog = Watchdog(settings["hang_timeout"], self._log.fatal)
+        self._images: dict[Camera, FollowingSubscription] = {}
+        self._inputs: list[FollowingSubscription] = []
+        self._logged: dict[Camera, str] = {}
         for camera in cameras:
             camera.health = Health()
             on_image = functools.partial(self._on_image, camera)
-            self._inputs[camera] = ImageSubscription(node, camera.topic, settings["reliability"], on_image)
+            self._images[camera] = FollowingSubscription(
+                node, camera.topic, IMAGE_CLASSES, on_image, reliability=settings["reliability"]
+            )
+            self._inputs.append(self._images[camera])
+            if camera.ranging:
+                self._inputs += camera.ranging.subscribe(
+                    functools.partial(self._later, camera, camera.ranging.publish_ready)
+                )
         self.follow_publishers()
 
     def follow_publishers(self) -> None:
-        for subscription in self._inputs.values():
+        for subscription in self._inputs:
             subscription.follow_publishers()
 
     def close(self) -> None:
-        for subscription in self._inputs.values():
+        for subscription in self._inputs:
             subscription.close()
         self._inference.stop()
-        self._drawing.stop()
+        self._aside.stop()
+        self._watchdog.stop()
 
     def _on_image(self, camera: Camera, message: Any) -> None:
         job = functools.partial(self._detect, camera, message, camera.health.received())
@@ -65,19 +67,27 @@ class Pipeline:
 
     def _detect(self, camera: Camera, message: Any, received_at: float) -> None:
         with self._counting_faults(camera):
-            picture = decode_message(message, self._detector.image_size)
-            detections = self._detector(picture)
-            camera.outputs.publish_detections(detections, message.header)
+            picture = decode_message(message, self.detector.image_size)
+            with self._watchdog.watching():
+                detections = self.detector(picture)
+            detections = camera.track(detections, message.header, picture.size_wh, enabled=self._settings["tracking"])
+            camera.publish_detections(detections, message.header)
             camera.health.processed(received_at)
-            if camera.outputs.take_annotation_turn(self._settings["annotated_rate"]):
-                self._drawing.submit(camera, functools.partial(self._draw, camera, message, picture, detections))
+            self._hand_on(camera, message, picture, detections)
 
-    def _draw(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
-        with self._counting_faults(camera):
-            size = self._settings["annotated_size"]
-            if max(picture.pixels.shape) < min(size, max(picture.size_wh)):
-                picture = decode_message(message, size)
-            camera.outputs.publish_annotated(picture, detections, message.header, size)
+    def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
+        if camera.ranging:
+            camera.ranging.add(message.header, picture.size_wh, detections)
+            self._later(camera, camera.ranging.publish_ready)
+        if camera.pictures.is_due():
+            self._later(camera, camera.pictures.publish, message, picture, detections)
+
+    def _later(self, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
+        def job() -> None:
+            with self._counting_faults(camera):
+                work(*arguments)
+
+        self._aside.submit(work, job)
 
     @contextlib.contextmanager
     def _counting_faults(self, camera: Camera) -> Iterator[None]:
@@ -86,28 +96,28 @@ class Pipeline:
         except Exception as error:  # whatever one frame does, the next must be served
             bad_frame = isinstance(error, FrameError)
             cause = f"Dropped a frame. {error}" if bad_frame else f"Detection failed: {error!r:.300}"
-            camera.health.failed("bad_frames" if bad_frame else "errors", cause)
-            kind = re.sub(r"\d+", "", cause)
-            if kind not in camera.logged_faults and len(camera.logged_faults) < MAX_LOGGED_FAULTS:
-                camera.logged_faults.add(kind)
+            if camera.health.failed("bad_frames" if bad_frame else "errors", cause):
                 self._log.error(f"{camera.name}: {cause} Repeats are counted in /diagnostics, not logged.")
 
-    def _why_silent(self, camera: Camera) -> str:
-        cause = self._inputs[camera].why_silent()
-        if (situation := f"{camera.health.counts['received']} {cause}") != camera.logged_silence:
-            camera.logged_silence = situation
-            self._log.warning(cause)
-        return cause
-
-    def statuses(self) -> Iterator[DiagnosticStatus]:
-        model, backend = self._detector.model, self._detector.backend
-        for camera, subscription in self._inputs.items():
+    def statuses(self, node_problems: Sequence[str]) -> Iterator[DiagnosticStatus]:
+        """One a camera. A new cause for worry is logged as well. Calling this also keeps the watchdog at bay."""
+        model, backend, stall = self.detector.model, self.detector.backend, self._watchdog.check()
+        for camera, subscription in self._images.items():
             details = {
                 "subscription": str(subscription),
                 "backend": str(backend),
                 "model": model.name,
                 "model_sha256": model.sha256,
             }
-            status = camera.health.status(functools.partial(self._why_silent, camera), backend.problems, details)
+            lasting = camera.ranging.problems() if camera.ranging else []
+            status = camera.health.status(
+                subscription.why_silent, [*node_problems, *backend.problems, *lasting], details
+            )
             status.name, status.hardware_id = camera.name, backend.device
+            if stall:
+                status.level, status.message = DiagnosticStatus.ERROR, stall
+            worry = stall or (status.message if camera.health.is_silent() else "; ".join(lasting))
+            if worry and worry != self._logged.get(camera):
+                self._log.warning(worry)
+            self._logged[camera] = worry
             yield status

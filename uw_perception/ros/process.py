@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import logging
 import os
-import platform
 import random
 from collections.abc import Iterator, Sequence
 
@@ -14,16 +12,7 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from uw_perception.errors import ConfigError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def reuse_image_buffers() -> None:
-    """Keep glibc from mapping fresh pages for every frame: the faults cost more than detecting in it does."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+from uw_perception.memory import reuse_large_buffers
 
 
 def middleware() -> str:
@@ -50,7 +39,7 @@ def go_private() -> None:
 @contextlib.contextmanager
 def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
     """rclpy without its signal handlers, which shut ROS down under threads that are still publishing."""
-    reuse_image_buffers()
+    reuse_large_buffers(largest=32 * 2**20, spare=256 * 2**20)  # a 4K frame has 25 MB
     try:
         rclpy.init(args=["uw_perception", *arguments], signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:

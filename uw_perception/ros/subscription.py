@@ -2,85 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from rclpy.node import Node
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
-from uw_perception.messages import layouts
+from uw_perception.messages import layouts, topics
 
-_CLASSES = {layouts.IMAGE: Image, layouts.COMPRESSED_IMAGE: CompressedImage}
+IMAGE_CLASSES = (Image, CompressedImage)
 
 
-class ImageSubscription:
-    """No fixed QoS will do: best effort loses most large frames, and reliable cannot hear a best-effort camera."""
+class _Form(NamedTuple):
+    type_name: str
+    reliable: bool
+    latched: bool
 
-    def __init__(self, node: Node, topic: str, reliability: str, callback: Callable[[Any], None]) -> None:
-        self._node, self._topic, self._reliability, self._callback = node, topic, reliability, callback
-        self._resolved = node.resolve_topic_name(topic)
+
+class FollowingSubscription:
+    """No fixed QoS will do: best effort loses most large frames, and reliable cannot hear a best-effort camera.
+
+    With `latched`, a message that was published once, before this subscribed, is heard too.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        topic: str,
+        classes: Sequence[type],
+        callback: Callable[[Any], None],
+        *,
+        reliability: str = "auto",
+        latched: bool = False,
+    ) -> None:
+        self._node, self._topic, self._callback = node, topic, callback
+        self._reliability, self._latched = reliability, latched
+        self._classes = {f"sensor_msgs/msg/{one.__name__}": one for one in classes}
+        self.name = node.resolve_topic_name(topic)
         self._subscription: Any = None
-        self._form: tuple[str, bool] | None = None
+        self._form: _Form | None = None
 
     def __str__(self) -> str:
-        return f"{self._form[0]}, {'reliable' if self._form[1] else 'best effort'}" if self._form else "none"
+        return (
+            f"{self._form.type_name}, {'reliable' if self._form.reliable else 'best effort'}" if self._form else "none"
+        )
 
-    def _publishers(self) -> list[tuple[str, bool]]:
-        """Each publisher's type, and whether it is reliable."""
-        found = self._node.get_publishers_info_by_topic(self._resolved, no_mangle=False)
-        return [(info.topic_type, info.qos_profile.reliability == ReliabilityPolicy.RELIABLE) for info in found]
+    def _publishers(self) -> list[_Form]:
+        return [
+            _Form(
+                one.topic_type,
+                one.qos_profile.reliability == ReliabilityPolicy.RELIABLE,
+                one.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
+            )
+            for one in self._node.get_publishers_info_by_topic(self.name)
+        ]
 
     def follow_publishers(self) -> None:
-        """Subscribe, or subscribe anew, if the camera's type or QoS calls for it. Call this often."""
-        cameras = [publisher for publisher in self._publishers() if publisher[0] in _CLASSES]
-        if not cameras:
+        """Subscribe, or subscribe anew, if the publishers' type or QoS calls for it. Call this often."""
+        offers = [offer for offer in self._publishers() if offer.type_name in self._classes]
+        if not offers:
             return
-        types = [type_name for type_name, _ in cameras]
-        type_name = self._form[0] if self._form and self._form[0] in types else types[0]
-        reliable = (
-            all(is_reliable for _, is_reliable in cameras)
-            if self._reliability == "auto"
-            else self._reliability == "reliable"
+        types = [offer.type_name for offer in offers]
+        form = _Form(
+            self._form.type_name if self._form and self._form.type_name in types else types[0],
+            all(offer.reliable for offer in offers) if self._reliability == "auto" else self._reliability == "reliable",
+            self._latched and all(offer.latched for offer in offers),
         )
-        if (type_name, reliable) != self._form:
+        if form != self._form:
             self.close()
             qos = QoSProfile(
-                depth=1, reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+                depth=1,
+                reliability=ReliabilityPolicy.RELIABLE if form.reliable else ReliabilityPolicy.BEST_EFFORT,
+                durability=DurabilityPolicy.TRANSIENT_LOCAL if form.latched else DurabilityPolicy.VOLATILE,
             )
-            self._subscription = self._node.create_subscription(_CLASSES[type_name], self._topic, self._callback, qos)
-            self._form = type_name, reliable
-            self._node.get_logger().info(f"Subscribed to {self._resolved} ({self}).")
+            self._subscription = self._node.create_subscription(
+                self._classes[form.type_name], self._topic, self._callback, qos
+            )
+            self._form = form
+            self._node.get_logger().info(f"Subscribed to {self.name} ({self}).")
 
     def close(self) -> None:
         if self._subscription is not None:
             self._node.destroy_subscription(self._subscription)
         self._subscription = self._form = None
 
-    def _other_cameras(self) -> str:
-        topics = [
+    def _alternatives(self) -> str:
+        names = [
             name
             for name, types in self._node.get_topic_names_and_types()
-            if _CLASSES.keys() & types and name != self._resolved and "/detections/image" not in name
+            if self._classes.keys() & types and name != self.name and f"/{topics.DETECTIONS}/" not in name
             if self._node.count_publishers(name)
         ]
-        if topics:
-            return f"Set image_topics to one of these image topics: {', '.join(sorted(topics))}."
-        return "There are no other image topics. Is the camera running, with the same ROS_DOMAIN_ID?"
+        if names:
+            return f"These topics would do: {', '.join(sorted(names))}."
+        return "No other topic would do either. Is the driver running, with the same ROS_DOMAIN_ID?"
 
     def why_silent(self) -> str:
-        publishers = self._publishers()
-        if not publishers:
-            return f"{self._resolved} has no publisher. {self._other_cameras()}"
-        type_name = publishers[0][0]
-        if not any(name in _CLASSES for name, _ in publishers):
-            remedy = layouts.H264_REMEDY if layouts.is_video_packet(type_name) else self._other_cameras()
-            return f"{self._resolved} carries {type_name}, not Image or CompressedImage. {remedy}"
-        if self._form and self._form[1] and not any(reliable for _, reliable in publishers):
-            return f"QoS mismatch: {self._resolved} is best effort, but reliability is set to reliable. Set it to auto."
-        hint = (
-            ""
-            if self._form and self._form[1]
-            else " Large best-effort frames get lost unless the camera uses config/fastdds.xml."
-        )
-        return f"{self._resolved} has a publisher, but no frames arrive. Is the camera streaming?{hint}"
+        offers = self._publishers()
+        if not offers:
+            return f"{self.name} has no publisher. {self._alternatives()}"
+        if not any(offer.type_name in self._classes for offer in offers):
+            remedy = layouts.H264_REMEDY if layouts.is_video_packet(offers[0].type_name) else self._alternatives()
+            return f"{self.name} carries {offers[0].type_name}, not {' or '.join(self._classes)}. {remedy}"
+        if self._form and self._form.reliable and not any(offer.reliable for offer in offers):
+            return f"QoS mismatch: {self.name} is best effort, but reliability is set to reliable. Set it to auto."
+        lossy = self._form is not None and self._form[:2] == (layouts.IMAGE, False)
+        hint = " Large best-effort frames get lost unless the camera uses config/fastdds.xml." * lossy
+        return f"{self.name} has a publisher, but nothing arrives. Is it streaming?{hint}"

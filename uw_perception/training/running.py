@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from uw_perception.errors import ConfigError, TrainingError
+from uw_perception.memory import reuse_large_buffers
 from uw_perception.networks.model_file import open_model
 from uw_perception.training import records, summary, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState
@@ -39,6 +40,9 @@ class Display(Protocol):
 
     def training(self, share: float) -> Callable[[float], object]:
         """Given how far the run already is, returns what to tell of its progress."""
+
+    def close(self) -> None:
+        """Take the bar away."""
 
 
 def new_run(recipe: Recipe, data: DataOptions) -> RunState:
@@ -107,7 +111,10 @@ def train(
         if processes.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))
+        else:
+            reuse_large_buffers(largest=2**30, spare=2**31 - 1)
         dataset = load_dataset(state.data, state.recipe.image_size, folder, display.reading)
+        display.close()
         feed, step = _make_step(state, tensors, dataset, processes, compiled)
         loop = Loop(folder, state, dataset, feed, step, processes)
         if processes.leads and not tensors:
@@ -122,5 +129,6 @@ def train(
             raise TrainingError(
                 f"The GPU has too little memory for batches of {feed.batch}. Start again with a smaller --batch."
             ) from error
+        display.close()
         log.info("Training ended %s.", state.progress.ended)
         return validation.finish(folder / BEST, dataset, str(processes.device)) if processes.leads else None

@@ -1,0 +1,14 @@
+"""Keep glibc from mapping fresh pages for every large array: the page faults can cost more than the work."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def reuse_large_buffers(*, largest: int, spare: int) -> None:
+    """From now on, buffers up to `largest` bytes come from the heap, which may keep `spare` bytes unused."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, largest)
+        libc.mallopt(_M_TRIM_THRESHOLD, spare)

@@ -1,0 +1,100 @@
+"""All that the node keeps for one camera while it is configured."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.expand_topic_name import expand_topic_name
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.validate_topic_name import validate_topic_name
+from vision_msgs.msg import Detection2DArray, LabelInfo
+
+from uw_perception.detections import Detections
+from uw_perception.errors import ConfigError
+from uw_perception.messages import topics
+from uw_perception.messages.detections import detections_message, label_info_message
+from uw_perception.messages.headers import make_header, stamp_ns
+from uw_perception.messages.layouts import serialize
+from uw_perception.ros.health import Health
+from uw_perception.ros.parameters import Settings
+from uw_perception.ros.pictures_out import PictureOutputs
+from uw_perception.ros.ranging import Ranging
+from uw_perception.tracking.tracker import Tracker
+
+NO_SENSOR = "none"
+
+
+class Camera:
+    """`topic` is as the user gave it, and `name` is what that becomes after remapping."""
+
+    def __init__(self, node: Node, settings: Settings, topic: str, namespace: str, depth: str, altimeter: str) -> None:
+        self.topic, self.name = topic, node.resolve_topic_name(topic)
+        self.health = Health()
+        self.size_wh: tuple[int, int] | None = None
+        self._node, self._tracker = node, Tracker()
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._detections = node.create_publisher(Detection2DArray, f"{namespace}/{topics.DETECTIONS}", 10)
+        self._labels = node.create_publisher(LabelInfo, f"{namespace}/{topics.LABEL_INFO}", latched)
+        self.pictures = PictureOutputs(node, namespace, settings)
+        self.ranging = None
+        if depth or altimeter:
+            self.ranging = Ranging(
+                node, namespace, settings, camera=self.name, sensor=depth or altimeter, is_altimeter=not depth
+            )
+
+    def close(self) -> None:
+        for publisher in (
+            self._detections,
+            self._labels,
+            *self.pictures.publishers,
+            *(self.ranging.publishers if self.ranging else ()),
+        ):
+            self._node.destroy_publisher(publisher)
+
+    def track(self, detections: Detections, header: Any, size_wh: tuple[int, int], *, enabled: bool) -> Detections:
+        if size_wh != self.size_wh:
+            self.size_wh = size_wh
+            self._tracker.reset()
+        return self._tracker.update(detections, stamp_ns(header)) if enabled else detections
+
+    def publish_labels(self, names: Sequence[str], threshold: float) -> None:
+        header = make_header(self._node.get_clock().now().nanoseconds, "")
+        self._labels.publish(serialize(label_info_message(names, threshold, header)))
+
+    def publish_detections(self, detections: Detections, header: Any) -> None:
+        self._detections.publish(serialize(detections_message(detections, header)))
+
+
+def _absolute(node: Node, name: str) -> str:
+    try:
+        validate_topic_name(name)
+    except InvalidTopicNameException as error:
+        raise ConfigError(f"{name!r} is not a valid topic name: {' '.join(str(error).split())}") from error
+    return str(expand_topic_name(name, node.get_name(), node.get_namespace()))
+
+
+def _sensors(node: Node, settings: Settings, parameter: str) -> list[str]:
+    names, cameras = settings[parameter], len(settings["image_topics"])
+    if names and len(names) != cameras:
+        raise ConfigError(
+            f"{parameter} has {len(names)} entries for {cameras} cameras. Write `{NO_SENSOR}` for a camera without."
+        )
+    return ["" if name == NO_SENSOR else _absolute(node, name) for name in names] or [""] * cameras
+
+
+def camera_plan(node: Node, settings: Settings) -> list[tuple[str, str, str, str]]:
+    """Each camera's topic, output namespace, depth topic and altimeter topic, checked."""
+    given = settings["image_topics"]
+    chosen = [name.rstrip("/") and _absolute(node, name.rstrip("/")) for name in settings["output_namespaces"]]
+    namespaces = topics.output_namespaces([node.resolve_topic_name(_absolute(node, topic)) for topic in given], chosen)
+    depths, altimeters = _sensors(node, settings, "depth_topics"), _sensors(node, settings, "altimeter_topics")
+    if any(map(all, zip(depths, altimeters, strict=True))):
+        raise ConfigError(f"A camera has both a depth topic and an altimeter. Write `{NO_SENSOR}` for one of them.")
+    if any(altimeters) and not settings["looks_down"]:
+        raise ConfigError(
+            "An altimeter gives the range only of a camera that looks straight down. If it does, set looks_down:=true."
+        )
+    return list(zip(given, namespaces, depths, altimeters, strict=True))

@@ -1,0 +1,1 @@
+"""Track ids and 3D positions."""
