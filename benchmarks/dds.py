@@ -5,11 +5,14 @@ from __future__ import annotations
 import array
 import contextlib
 import itertools
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -20,7 +23,7 @@ from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
 from uw_perception.pictures import encode_jpeg
-from uw_perception.ros.process import go_private, ros_context
+from uw_perception.ros.process import go_private, loopback_profile, ros_context
 from uw_perception.sources.opening import open_source
 from uw_perception.subprocesses import python_environment
 
@@ -41,8 +44,10 @@ def messages(source: str, size_wh: tuple[int, int], *, jpeg: bool) -> list[Any]:
 @contextlib.contextmanager
 def spinning_node() -> Iterator[Any]:
     go_private()
-    with ros_context():
+    with tempfile.TemporaryDirectory() as folder, ros_context():
+        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = loopback_profile(Path(folder))  # for the cameras alone
         node, executor, stop = rclpy.create_node("benchmark"), SingleThreadedExecutor(), threading.Event()
+        del os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"]
         executor.add_node(node)
         thread = threading.Thread(target=lambda: [executor.spin_once(timeout_sec=0.1) for _ in iter(stop.is_set, True)])
         thread.start()

@@ -21,9 +21,9 @@ from std_msgs.msg import String
 from support import CLASSES, matched_share, write_frames
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
-from uw_perception.files import share_dir
 from uw_perception.messages.detections import detections_from_message
 from uw_perception.node_parameters import PARAMETERS
+from uw_perception.ros.process import loopback_profile
 
 OK, WARN, ERROR = range(3)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -228,13 +228,9 @@ def test_replay_feeds_the_node_and_refuses_a_live_topic(bench, dive, tmp_path):
 
 
 def test_the_shipped_profile_carries_best_effort_1080p(bench, dive, tmp_path):
-    loopback = "<type>UDPv4</type><interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
-    (tmp_path / "profile.xml").write_text(
-        (share_dir() / "config/fastdds.xml").read_text().replace("<type>UDPv4</type>", loopback)
-    )
     cv2.imwrite(str(tmp_path / "large.jpg"), cv2.resize(dive.image(0), (1920, 1080)))
     heard = bench.listen(Image, "camera/image_raw", qos_profile_sensor_data)
-    environment = os.environ | {"FASTRTPS_DEFAULT_PROFILES_FILE": str(tmp_path / "profile.xml")}
+    environment = os.environ | {"FASTRTPS_DEFAULT_PROFILES_FILE": loopback_profile(tmp_path)}
     bench.start("replay", tmp_path / "large.jpg", "--loop", "--rate", 10, env=environment)
     bench.until(lambda: len(heard) >= 20)
     gaps = np.diff([image.header.stamp.sec + image.header.stamp.nanosec / 1e9 for image in heard])

@@ -7,11 +7,13 @@ import logging
 import os
 import random
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from uw_perception.errors import ConfigError
+from uw_perception.files import share_dir
 from uw_perception.memory import reuse_large_buffers
 
 
@@ -34,6 +36,14 @@ def go_private() -> None:
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
+
+
+def loopback_profile(folder: Path) -> str:
+    """Write the shipped Fast DDS profile, with UDP confined to this computer, and return its path."""
+    udp, path = "<type>UDPv4</type>", folder / "fastdds.xml"
+    confined = f"{udp}<interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
+    path.write_text((share_dir() / "config" / "fastdds.xml").read_text().replace(udp, confined))
+    return str(path)
 
 
 @contextlib.contextmanager

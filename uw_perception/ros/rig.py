@@ -9,10 +9,12 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import rclpy
@@ -26,7 +28,7 @@ from uw_perception.messages import layouts, topics
 from uw_perception.messages.detections import detections_from_message
 from uw_perception.messages.headers import NANOSECONDS, stamp_ns
 from uw_perception.ros.player import Playable, Player
-from uw_perception.ros.process import go_private, ros_context
+from uw_perception.ros.process import go_private, loopback_profile, ros_context
 from uw_perception.subprocesses import python_environment
 
 REPLY_SECONDS = 10.0
@@ -105,9 +107,10 @@ def node_rig(
             "-p",
             f"{name}:={value:.12f}" if isinstance(value, float) else f"{name}:={json.dumps(value, ensure_ascii=False)}",
         ]
-    with ros_context(), contextlib.ExitStack() as cleanup:
+    with tempfile.TemporaryDirectory() as folder, ros_context(), contextlib.ExitStack() as cleanup:
         process = subprocess.Popen(command, env=python_environment())
         cleanup.callback(_end, process)
+        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = loopback_profile(Path(folder))
         node = rclpy.create_node("uw_rig", namespace=namespace)
         cleanup.callback(node.destroy_node)
         rig = Rig(node, process, topic, on_annotated)

@@ -6,6 +6,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
+import cv2
 from rclpy.executors import SingleThreadedExecutor
 
 from uw_perception.errors import UwPerceptionError
@@ -16,6 +17,7 @@ from uw_perception.ros.process import RosLogHandler, ros_context
 
 def run_node(arguments: Sequence[str]) -> int:
     """Spin until interrupted, and return the exit status."""
+    cv2.setNumThreads(0)  # after each resize OpenCV's threads spin, on the cores that the network needs
     with contextlib.suppress(KeyboardInterrupt), ros_context(arguments), contextlib.ExitStack() as cleanup:
         node = DetectorNode()
         cleanup.callback(node.destroy_node)

@@ -20,7 +20,7 @@ from uw_perception.messages.headers import NANOSECONDS
 CONFIDENT = 0.5
 MIN_OVERLAP = 0.2
 MARGIN = 0.25  # boxes are compared enlarged by this share of their size, so that a small, quick one still overlaps
-CLASS_CHANGE_COST = 0.15
+CLASS_CHANGE_COST, YOUTH_COST = 0.15, 0.4
 MEMORY_SECONDS, MEMORY_FRAMES, RESET_SECONDS = 1.0, 2, 5.0
 _NOMINAL_SECONDS = 1 / 30
 _VOTERS, _PROPOSERS = 24, 6
@@ -48,6 +48,12 @@ def _enlarged(tracks: Tracks) -> NDArray[np.float32]:
     return np.hstack([tracks["centre"] - reach, tracks["centre"] + reach])
 
 
+def _repeats_older(tracks: Tracks) -> NDArray[np.bool_]:
+    """A second box on one animal starts a second track, which must not take the animal over."""
+    boxes = _enlarged(tracks)
+    return np.asarray(((box_iou(boxes, boxes) > 0.6) & (tracks["id"][:, None] > tracks["id"])).any(1))
+
+
 def _associate(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_]) -> tuple[Rows, float]:
     """Each box's track, or -1, and the sum of how well the pairs fit. Confident boxes choose first."""
     cost = (
@@ -55,7 +61,7 @@ def _associate(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_]) -> t
         - box_iou(_enlarged(boxes), _enlarged(tracks))
         + CLASS_CHANGE_COST * (boxes["class_id"][:, None] != tracks["class_id"])
     )
-    cost += 0.1 * (tracks["hits"] == 1)  # a flicker should not take an animal from its track
+    cost += YOUTH_COST * _repeats_older(tracks)
     chosen, fit = np.full(len(boxes), -1), 1 - cost
     for rows in (np.flatnonzero(confident), np.flatnonzero(~confident)):
         if len(rows) and len(tracks):
