@@ -12,3 +12,9 @@ def reuse_large_buffers(*, largest: int, spare: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, largest)
         libc.mallopt(_M_TRIM_THRESHOLD, spare)
+
+
+def release_free_pages() -> None:
+    """Give the system back what a one-off job, such as loading a network, left unused in the heap."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

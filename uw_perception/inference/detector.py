@@ -18,6 +18,7 @@ from uw_perception.inference.backends.base import Runner, Shape
 from uw_perception.inference.hardware import resolve_device
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.inference.postprocess import Floats, NotFiniteError, Thresholds
+from uw_perception.memory import release_free_pages
 from uw_perception.networks.model_file import ModelFile, open_model
 from uw_perception.options import DEFAULT_MODEL, IMAGE_SIZE_RANGE
 from uw_perception.pictures import Picture
@@ -142,6 +143,7 @@ class Detector:
             self._runners[shape] = self.backend.runner(shape)
             if len(self._runners) > MAX_SHAPES:
                 self._runners.popitem(last=False)
+            release_free_pages()
         self._runners.move_to_end(shape)
         return self._runners[shape]
 

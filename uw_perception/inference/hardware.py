@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from uw_perception.errors import BackendError, ConfigError
+from uw_perception.memory import release_free_pages
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ def resolve_device(device: str) -> str:
 def free_device_memory() -> None:
     """Give back what dropped detectors held. torch keeps freed GPU memory for itself otherwise."""
     gc.collect()
+    release_free_pages()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         from uw_perception.inference.backends.upgrading import EXCLUSIVE
 
