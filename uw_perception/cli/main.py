@@ -17,7 +17,21 @@ from uw_perception.cli.printing import log_to_terminal
 from uw_perception.errors import UwPerceptionError
 from uw_perception.options import USER_ERROR_STATUS
 
-COMMANDS = ("demo", "node", "detect", "evaluate", "make-bag", "train", "replay", "view", "export", "doctor")
+COMMANDS = (
+    "demo",
+    "node",
+    "detect",
+    "evaluate",
+    "make-bag",
+    "train",
+    "survey",
+    "extract",
+    "explain",
+    "replay",
+    "view",
+    "export",
+    "doctor",
+)
 _TAKE_ROS_ARGUMENTS = ("node", "replay", "view")
 
 

@@ -33,16 +33,6 @@ def _worst(scores: Scores) -> list[int]:
     return sorted((peak for peak in peaks if errors[peak]), key=lambda peak: -errors[peak])[:WORST_FRAMES]
 
 
-def _fetch(source: Source, indices: set[int]) -> dict[int, Frame]:
-    frames = {}
-    for frame in source if indices else ():
-        if frame.index in indices:
-            frames[frame.index] = frame
-        if len(frames) == len(indices):
-            break
-    return frames
-
-
 def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
     items = []
     for position in _worst(scores):
@@ -91,7 +81,8 @@ def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], me
         with coco_file(folder / name, scores.run.frames[0].truth.names) as add:
             for frame in scores.run.frames:
                 add(frame.index, frame.name, frame.stamp_ns, frame.size_wh, frame.found)
-    frames = _fetch(source, {scores.run.frames[position].index for scores in all_scores for position in _worst(scores)})
+    worst = [scores.run.frames[position] for scores in all_scores for position in _worst(scores)]
+    frames = {frame.index: frame for frame in source.fetch({frame.index: frame.stamp_ns for frame in worst})}
     sections = [
         {
             **scores.summary,

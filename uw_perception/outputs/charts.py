@@ -41,6 +41,6 @@ def chart(width: float, height: float) -> Iterator[Chart]:
         yield Chart(figsize=(width, height), layout="constrained")
 
 
-def legend(axes: Axes, names: Sequence[str]) -> None:
+def legend(axes: Axes, names: Sequence[str], corner: Any = "lower left") -> None:
     """Name the lines. The space keeps matplotlib from hiding a name that starts with an underscore."""
-    axes.legend(axes.get_lines(), [f" {name:.32}" for name in names], loc="lower left")
+    axes.legend(axes.get_lines(), [f" {name:.32}" for name in names], loc=corner)

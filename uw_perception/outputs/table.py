@@ -14,6 +14,8 @@ from uw_perception.outputs.writers import Write
 from uw_perception.pictures import Picture
 from uw_perception.sources.source import Frame
 
+DETECTION_COLUMNS = ("frame", "time", "image", "class", "score", "x1", "y1", "x2", "y2")
+
 
 def _inert(cell: object) -> object:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
@@ -33,13 +35,25 @@ def csv_file(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Sequence[
         yield add
 
 
+def detection_rows(index: int, stamp_ns: int, name: str, detections: Detections) -> Iterator[list[object]]:
+    """One row of `DETECTION_COLUMNS` a box."""
+    for xyxy, score, label in detections:
+        yield [
+            index,
+            round(stamp_ns / NANOSECONDS, 6),
+            name,
+            label,
+            round(score, 4),
+            *(round(value, 2) for value in xyxy),
+        ]
+
+
 @contextmanager
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
-    with csv_file(path, ["frame", "time", "image", "class", "score", "x1", "y1", "x2", "y2"]) as add:
+    with csv_file(path, DETECTION_COLUMNS) as add:
 
         def write(frame: Frame, _picture: Picture, detections: Detections) -> None:
-            for xyxy, score, label in detections:
-                seconds = round(frame.stamp_ns / NANOSECONDS, 6)
-                add([frame.index, seconds, frame.name, label, round(score, 4), *(round(value, 2) for value in xyxy)])
+            for row in detection_rows(frame.index, frame.stamp_ns, frame.name, detections):
+                add(row)
 
         yield write

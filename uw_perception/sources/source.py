@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from uw_perception.pictures import Picture
@@ -56,6 +57,10 @@ class Source(ABC):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...
+
+    def fetch(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
+        """Some frames again, in order. `wanted` maps each one's index to its stamp."""
+        return (frame for frame in itertools.islice(self, max(wanted, default=-1) + 1) if frame.index in wanted)
 
     def note(self, text: str) -> None:
         if text not in self.notes:

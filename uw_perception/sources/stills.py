@@ -19,7 +19,7 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise FrameError(f"The file cannot be read: {error.strerror}.") from error
+        raise FrameError(f"{path.name} cannot be read: {error.strerror}.") from error
 
 
 def load_still(path: Path, _long_side: int | None = None) -> Picture:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from uw_perception.pictures import Picture
 from uw_perception.sources.source import Frame, Source, frame_name
 
 _SHORTFALL_SECONDS = 0.5
+_SEEK_SECONDS = 1.0
 
 
 def _load(frame: Any, _long_side: int | None) -> Picture:
@@ -49,11 +51,11 @@ class Video(Source):
         if not container.streams.video or container.format.name == "tty":  # FFmpeg renders text files as video
             container.close()
             raise SourceError(f"{self._path} is not a video, bag, image or dataset.")
+        container.streams.video[0].thread_type = "AUTO"
         return container
 
     def _decoded(self, container: Any) -> Iterator[Any]:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
         try:
             for packet in container.demux(stream):
                 try:
@@ -81,3 +83,29 @@ class Video(Source):
                 self.note(
                     f"{self.name} is cut short: its frames end at {seconds + period:.1f} s of {float(length):.1f} s."
                 )
+
+    def _seek(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
+        with self._open() as container:
+            stream, frames = container.streams.video[0], self._decoded(container)
+            frame = next(frames)
+            first = frame.time
+            for index, stamp in sorted(wanted.items()):
+                seconds = first + stamp / NANOSECONDS
+                if seconds - frame.time > _SEEK_SECONDS:
+                    container.seek(int(seconds / stream.time_base), stream=stream)
+                    frames = self._decoded(container)
+                    frame = next(frames)
+                while frame.time < seconds - 1e-6:
+                    frame = next(frames)
+                if frame.time > seconds + 1e-6:
+                    return
+                yield Frame(index, stamp, frame_name(index, stamp), functools.partial(_load, frame), stamp)
+
+    def fetch(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
+        """By seeking, and where the file's index or times do not allow that, by decoding from the start."""
+        rest = dict(wanted)
+        with contextlib.suppress(av.FFmpegError, RuntimeError, TypeError):
+            for frame in self._seek(wanted):
+                del rest[frame.index]
+                yield frame
+        yield from super().fetch(rest)

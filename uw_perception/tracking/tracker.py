@@ -98,6 +98,10 @@ class Tracker:
         self._tracks: Tracks = np.zeros(0, _TRACK)
         self._stamp_ns = 0
 
+    def live_ids(self) -> set[int]:
+        """The tracks that a later box may still join."""
+        return set(self._tracks["id"].tolist())
+
     def _advance(self, stamp_ns: int) -> Tracks:
         seconds = (stamp_ns - self._stamp_ns) / NANOSECONDS or _NOMINAL_SECONDS  # some drivers never set the stamp
         if not 0 < seconds < RESET_SECONDS:

@@ -12,16 +12,18 @@ from uw_perception.sources.labels.label import Entry, Label, LabelSet, declared_
 from uw_perception.sources.splits import split_name
 from uw_perception.sources.text import read_json
 
+MODEL_LABELLED = "Model-labelled"
+
 
 def is_label_file(file: Path) -> bool:
-    """Whether a JSON file found in a folder is COCO ground truth, rather than scored detections or anything else."""
+    """Whether a JSON file found in a folder is COCO ground truth, rather than a model's boxes or anything else."""
     if file.suffix.lower() != ".json" or b"categories" not in file.read_bytes().replace(b"\0", b""):
         return False
     content = read_json(file)
     annotations = content.get("annotations") if isinstance(content, dict) else None
-    return isinstance(annotations, list) and not any(
-        "score" in item for item in annotations[:1] if isinstance(item, dict)
-    )
+    if not isinstance(annotations, list) or MODEL_LABELLED in str(content.get("info")):
+        return False
+    return not any("score" in item for item in annotations[:1] if isinstance(item, dict))
 
 
 def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str], list[Entry]]:

@@ -1,0 +1,43 @@
+"""A picture's detections beside the Grad-CAM maps behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from uw_perception.detections import Image, class_key
+from uw_perception.drawing import draw_boxes, resized, write_text
+from uw_perception.inference.detector import Detector
+from uw_perception.networks.gradcam import default_layers, grad_cam
+from uw_perception.networks.network import load_network
+from uw_perception.pictures import Picture
+
+
+def explain(
+    detector: Detector, picture: Picture, class_name: str | None, layers: Sequence[str] | None
+) -> tuple[str, Image]:
+    """The class explained, by default that of the best box, and its panels. The detector's thresholds change."""
+    confidence = detector.thresholds.confidence
+    detector.set_thresholds(confidence=min(confidence, 1e-4), classes=(class_name,) if class_name else ())
+    found = detector(picture)
+    class_id = [class_key(name) for name in found.names].index(
+        class_key(class_name or (*found.labels, found.names[0])[0])
+    )
+    network, box = load_network(detector.model), detector.letterbox(picture.size_wh)
+    canvas, layers = np.empty((*box.canvas_hw, 3), np.uint8), layers or default_layers(network)
+    box.draw(picture.pixels, canvas)
+    plain = resized(picture.pixels, detector.image_size, enlarge=True)
+    panels = {found.names[class_id]: plain.copy()}
+    shown = found[(found.class_ids == class_id) & (found.scores > confidence)]
+    draw_boxes(panels[found.names[class_id]], shown, plain.shape[1] / picture.size_wh[0])
+    for layer, heat in zip(layers, grad_cam(network, canvas, class_id, layers, confidence), strict=True):
+        inside = heat[box.top : box.top + box.scaled_wh[1], box.left : box.left + box.scaled_wh[0]]
+        colours = cv2.applyColorMap(
+            cv2.convertScaleAbs(cv2.resize(inside, plain.shape[1::-1]), alpha=255), cv2.COLORMAP_TURBO
+        )
+        panels[f"layer {layer}"] = np.asarray(cv2.addWeighted(plain, 0.5, colours, 0.5, 0), np.uint8)
+    for title, panel in panels.items():
+        write_text(panel, title, 0, len(panel), (255, 255, 255), below=True)
+    return found.names[class_id], np.hstack(list(panels.values()))

@@ -1,0 +1,61 @@
+"""Grad-CAM (Selvaraju et al. 2017), which the DSW paper uses to show what SimAM changes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uw_perception.detections import Image
+from uw_perception.errors import ConfigError
+from uw_perception.networks.network import Network
+
+SIMAM_LAYERS = {"before-simam": "9.cv2", "after-simam": "9.simam"}
+
+
+def default_layers(network: Network) -> list[str]:
+    return list(SIMAM_LAYERS) if "9.simam" in dict(network.model.named_modules()) else ["9"]
+
+
+def grad_cam(
+    network: Network, canvas: Image, class_id: int, layers: Sequence[str], confidence: float
+) -> list[NDArray[np.float32]]:
+    """For each layer, a map from 0 to 1 of the canvas's size: where it speaks for the class's confident anchors.
+
+    If no anchor is above `confidence`, the best one is explained.
+    """
+    modules = dict(network.model.named_modules())
+    usage = f"Give a number from 0 to {len(network.model) - 2}, or a part such as 9.cv2."
+    outputs: dict[str, object] = {}
+    if unknown := [name for name in layers if SIMAM_LAYERS.get(name, name) not in modules]:
+        raise ConfigError(f"This model has no layer {unknown[0]}. {usage}")
+
+    def keep(name: str, _module: object, _inputs: object, output: object) -> None:
+        outputs[name] = output
+
+    hooks = [
+        modules[SIMAM_LAYERS.get(name, name)].register_forward_hook(functools.partial(keep, name)) for name in layers
+    ]
+    images = (torch.from_numpy(canvas).flip(2).permute(2, 0, 1)[None] / 255).requires_grad_()
+    _, raw = network(images)
+    for hook in hooks:
+        hook.remove()
+    logits = raw.get("one2many", raw)["scores"][0, class_id]
+    target = logits[(logits.sigmoid() > confidence) | (logits == logits.max())].sum()
+    maps = []
+    for name in layers:
+        output = outputs.get(name)
+        usable = isinstance(output, Tensor) and output.ndim == 4 and len(output) == 1 and output.requires_grad
+        if (
+            not (usable and isinstance(output, Tensor))
+            or (gradient := torch.autograd.grad(target, output, retain_graph=True, allow_unused=True)[0]) is None
+        ):
+            raise ConfigError(f"The layer {name} is not a feature map that the class scores depend on. {usage}")
+        heat = (gradient.mean((2, 3), keepdim=True) * output.detach()).sum(1, keepdim=True).relu()
+        heat = torch.nn.functional.interpolate(heat, canvas.shape[:2], mode="bilinear")[0, 0]
+        maps.append((heat / heat.max().clamp(min=1e-12)).numpy())
+    return maps

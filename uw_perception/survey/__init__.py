@@ -1,0 +1,1 @@
+"""From a dive to counts, and to the frames most worth labelling."""

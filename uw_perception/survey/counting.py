@@ -1,0 +1,135 @@
+"""Follow a dive's detections into individuals, and count them."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uw_perception.detections import Detections, Image
+from uw_perception.drawing import resized
+from uw_perception.inference.postprocess import suppress
+from uw_perception.pictures import Picture, encode_jpeg
+from uw_perception.sources.source import Frame
+from uw_perception.tracking.tracker import CONFIDENT, Tracker
+
+SAME_ANIMAL_IOU = 0.5
+CROP_SIZE = 128
+_RETIRING_FRAMES = 50
+
+
+class Moment(NamedTuple):
+    index: int  # type: ignore[assignment]
+    stamp_ns: int
+    time_ns: int
+    name: str
+
+
+@dataclass(slots=True)
+class Individual:
+    """A track. Its class is the one that its scores add up to most for."""
+
+    first: Moment
+    best: Moment
+    votes: dict[int, float] = field(default_factory=dict)
+    frames: int = 0
+    score: float = 0.0
+    crop: Image | bytes = b""  # pixels while the track lives, then JPEG
+
+    @property
+    def class_id(self) -> int:
+        return max(self.votes, key=self.votes.__getitem__)
+
+
+@dataclass
+class ClassCount:
+    individuals: int = 0
+    max_n: int = 0
+    moment: Moment | None = None
+    boxes: Detections | None = None
+
+
+def _crop(picture: Picture, xyxy: list[float]) -> Image:
+    x1, y1, x2, y2 = (value * picture.pixels.shape[1] / picture.size_wh[0] for value in xyxy)
+    margin = 0.15 * max(x2 - x1, y2 - y1) + 2
+    region = picture.pixels[max(0, int(y1 - margin)) : int(y2 + margin), max(0, int(x1 - margin)) : int(x2 + margin)]
+    return resized(region, CROP_SIZE)
+
+
+class Survey:
+    """Whether a track is an individual is known only later, so the boxes wait in a scratch file, not in memory."""
+
+    def __init__(self, names: tuple[str, ...], min_frames: int, scratch: Path) -> None:
+        self.names, self.min_frames = names, min_frames
+        self.individuals: dict[int, Individual] = {}
+        self.frames = self.flickers = 0
+        self._live: dict[int, Individual] = {}
+        self._tracker = Tracker()
+        self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 - lives as long as the survey
+        weakref.finalize(self, self._spool.close)
+
+    def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
+        # An animal that the model cannot name gets a box for each guess, but is one animal.
+        found = found[suppress(found.xyxy, found.scores, np.zeros(len(found), np.intp), SAME_ANIMAL_IOU)]
+        found, moment = (
+            self._tracker.update(found, frame.stamp_ns),
+            Moment(frame.index, frame.stamp_ns, frame.time_ns, frame.name),
+        )
+        assert found.track_ids is not None
+        pickle.dump(
+            (moment, np.column_stack([found.xyxy, found.scores, found.class_ids, found.track_ids])), self._spool
+        )
+        for (xyxy, score, _), class_id, number in zip(
+            found, found.class_ids.tolist(), found.track_ids.tolist(), strict=True
+        ):
+            track = self._live.get(number) or self._live.setdefault(number, Individual(moment, moment))
+            track.votes[class_id] = track.votes.get(class_id, 0) + score
+            track.frames += 1
+            if score > track.score:
+                track.best, track.score, track.crop = moment, score, _crop(picture, xyxy)
+        self.frames += 1
+        if self.frames % _RETIRING_FRAMES == 0:
+            self._retire(self._live.keys() - self._tracker.live_ids())
+
+    def _retire(self, numbers: set[int]) -> None:
+        for number in numbers:
+            track = self._live.pop(number)
+            if track.frames >= self.min_frames and track.score >= CONFIDENT and not isinstance(track.crop, bytes):
+                track.crop = encode_jpeg(track.crop, 80)
+                self.individuals[number] = track
+            else:
+                self.flickers += 1
+
+    def sightings(self) -> Iterator[tuple[Moment, Detections, Detections]]:
+        """Ends the survey. Yields each frame's boxes, and those of them that are individuals, in their final class."""
+        self._retire(set(self._live))
+        self._spool.seek(0)
+        class_of = {number: individual.class_id for number, individual in self.individuals.items()}
+        for moment, rows in (pickle.load(self._spool) for _ in range(self.frames)):
+            boxes, numbers = Detections.of(rows[:, :4], rows[:, 5], self.names, rows[:, 4]), rows[:, 6].astype(np.intp)
+            final = np.array([class_of.get(number, -1) for number in numbers.tolist()], np.intp)
+            everything = replace(boxes, track_ids=np.where(final >= 0, numbers, -1))
+            yield moment, everything, replace(everything, class_ids=final)[final >= 0]
+
+    def counts(self) -> tuple[list[ClassCount], NDArray[np.int64], NDArray[np.int32]]:
+        """Each class's counts; and the times (frames,) and the numbers in view (frames, classes) behind them."""
+        counts = [ClassCount() for _ in self.names]
+        times, in_view = np.empty(self.frames, np.int64), np.empty((self.frames, len(self.names)), np.int32)
+        for position, (moment, _, counted) in enumerate(self.sightings()):
+            times[position], in_view[position] = (
+                moment.time_ns,
+                np.bincount(counted.class_ids, minlength=len(self.names)),
+            )
+            for class_id in set(counted.class_ids.tolist()):
+                if (number := int(in_view[position, class_id])) > counts[class_id].max_n:
+                    counts[class_id] = ClassCount(0, number, moment, counted[counted.class_ids == class_id])
+        for individual in self.individuals.values():
+            counts[individual.class_id].individuals += 1
+        return counts, times, in_view

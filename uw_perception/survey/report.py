@@ -1,0 +1,161 @@
+"""Write a survey's three tables and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uw_perception.drawing import annotate
+from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.outputs.charts import chart, legend
+from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
+from uw_perception.outputs.table import DETECTION_COLUMNS, csv_file, detection_rows
+from uw_perception.sources.bags.positions import Positions
+from uw_perception.sources.source import Source
+from uw_perception.survey.counting import ClassCount, Moment, Survey
+
+_VIAME_COLUMNS = (
+    "# 1: track id",
+    "2: time or image",
+    "3: frame",
+    "4: x1",
+    "5: y1",
+    "6: x2",
+    "7: y2",
+    "8: confidence",
+    "9: length",
+    "10: class",
+    "11: score",
+)
+_BINS, _MAX_LINES, _PICTURE_SIZE = 300, 10, 960
+
+
+def clock(seconds: float) -> str:
+    minutes, milliseconds = divmod(max(0, round(seconds * 1000)), 60_000)
+    return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}"
+
+
+def _abundance(names: Sequence[str], seconds: NDArray[np.float64], in_view: NDArray[np.int32], timed: bool) -> str:
+    starts = np.unique(np.linspace(0, len(seconds), _BINS, endpoint=False).astype(int))
+    drawn = [int(i) for i in np.argsort(-in_view.sum(0), kind="stable")[:_MAX_LINES] if in_view[:, i].any()]
+    with chart(10.6, 3) as figure:
+        axes = figure.add_subplot(
+            xlabel="Seconds from the start" if timed else "Image number", ylabel="Most in view at once"
+        )
+        if drawn:
+            axes.plot(
+                seconds[starts] if timed else starts,
+                np.maximum.reduceat(in_view[:, drawn], starts),
+                drawstyle="steps-post",
+            )
+            legend(axes, [names[index] for index in drawn], "upper right")
+        axes.set_ylim(0, 1.3 * max(1, in_view.max()))
+        axes.locator_params("y", integer=True)
+        return figure.uri()
+
+
+class SurveyWriter:
+    def __init__(self, survey: Survey, source: Source, positions: Positions | None) -> None:
+        self._survey, self._source, self._positions = survey, source, positions
+        self._place_columns = positions.columns if positions else ()
+        self.counts, self._times, self._in_view = survey.counts()
+
+    def _seconds(self, moment: Moment) -> float:
+        return (moment.time_ns - int(self._times[0])) / NANOSECONDS
+
+    def _when(self, moment: Moment) -> str:
+        return clock(self._seconds(moment)) if self._source.timed else moment.name
+
+    def _place(self, moment: Moment) -> list[float | None]:
+        return self._positions.at(moment.time_ns) if self._positions else []
+
+    def _caption(self, moment: Moment) -> str:
+        place = [
+            f"{name} {value:.{7 if name[0] == 'l' else 2}f}"
+            for name, value in zip(self._place_columns, self._place(moment), strict=True)
+            if value is not None
+        ]
+        return ", ".join([self._when(moment), f"frame {moment.index}", *place])
+
+    def write_tables(self, folder: Path) -> None:
+        columns = [*DETECTION_COLUMNS, "individual", *self._place_columns]
+        with (
+            csv_file(folder / "detections.csv", columns) as add,
+            csv_file(folder / "viame.csv", _VIAME_COLUMNS) as add_viame,
+        ):
+            for moment, everything, counted in self._survey.sightings():
+                place, when = self._place(moment), self._when(moment)
+                for row, number in zip(
+                    detection_rows(moment.index, moment.stamp_ns, moment.name, everything), everything.ids, strict=True
+                ):
+                    add([*row, number, *place])
+                for (xyxy, score, label), number in zip(counted, counted.ids, strict=True):
+                    add_viame(
+                        [
+                            number,
+                            when,
+                            moment.index,
+                            *(round(value, 2) for value in xyxy),
+                            round(score, 4),
+                            -1,
+                            label,
+                            round(score, 4),
+                        ]
+                    )
+        with csv_file(
+            folder / "counts.csv",
+            ["class", "individuals", "max_n", "max_n_seconds", "max_n_frame", *self._place_columns],
+        ) as add:
+            for name, count in zip(self._survey.names, self.counts, strict=True):
+                at = (
+                    [round(self._seconds(count.moment), 3), count.moment.index, *self._place(count.moment)]
+                    if count.moment
+                    else []
+                )
+                add([name, count.individuals, count.max_n, *(at or [None] * (2 + len(self._place_columns)))])
+
+    def _section(self, class_id: int, count: ClassCount, frames: dict[int, Any]) -> dict[str, Any]:
+        assert count.moment is not None and count.boxes is not None
+        individuals = [
+            {
+                "id": number,
+                "uri": data_uri("image/jpeg", bytes(one.crop)),
+                "frames": one.frames,
+                "score": one.score,
+                "caption": self._caption(one.best),
+            }
+            for number, one in sorted(self._survey.individuals.items())
+            if one.class_id == class_id
+        ]
+        frame = frames.get(count.moment.index)
+        picture = frame and jpeg_uri(annotate(frame.load(_PICTURE_SIZE), count.boxes, _PICTURE_SIZE))
+        return {
+            "name": self._survey.names[class_id],
+            "max_n": count.max_n,
+            "caption": self._caption(count.moment),
+            "picture": picture,
+            "individuals": individuals,
+        }
+
+    def write_report(self, folder: Path, detector: str) -> None:
+        wanted = {count.moment.index: count.moment.stamp_ns for count in self.counts if count.moment}
+        frames = {frame.index: frame for frame in self._source.fetch(wanted)}
+        write_page(
+            folder / "report.html",
+            "survey.html",
+            source=self._source,
+            survey=self._survey,
+            detector=detector,
+            positions=self._positions,
+            abundance=_abundance(
+                self._survey.names, (self._times - self._times[0]) / NANOSECONDS, self._in_view, self._source.timed
+            ),
+            classes=[
+                self._section(class_id, count, frames) for class_id, count in enumerate(self.counts) if count.moment
+            ],
+            unseen=[name for name, count in zip(self._survey.names, self.counts, strict=True) if not count.moment],
+        )
