@@ -7,7 +7,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-import torch
 from support import CLASSES, command
 from test_bags import picture, write_video
 
@@ -123,6 +122,13 @@ def test_picks_are_sharp_distinct_and_doubted():
     assert [pick.index for pick in picker.picks()] == [321, 1071, 2571] and len(picker._pool) <= 1000
 
 
+def test_a_fixed_camera_still_gives_frames_where_the_animals_move(data):
+    picker = Picker(20)
+    for one in open_source(data / "video/deepfish-clip"):
+        picker.add(one, one.load(None), Detections.of([], [], "a"))
+    assert len(picker.picks()) == 20
+
+
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".ts", ".h264"])
 def test_fetching_video_frames_equals_reading_them_all(tmp_path, suffix):
     video = open_source(write_video(tmp_path / f"a{suffix}", range(0, 24_000, 40)))
@@ -203,14 +209,15 @@ def test_the_tutorial(bag, transect, tmp_path, request):
     assert sum(int(row["individuals"]) for row in table(tmp_path / "survey/counts.csv")) > 5
 
 
-def test_grad_cam_points_at_the_class(dive):
+@pytest.mark.parametrize(
+    ("layer", "pooled", "margin"), [("22.cv3.0.1", True, 0), ("15", False, 0), ("after-simam", False, 32)]
+)
+def test_grad_cam_points_at_the_class(dive, layer, pooled, margin):
     canvas, truth = np.pad(dive.image(0), [(0, 24), (0, 0), (0, 0)]), dive.truth(0)
-    with torch.enable_grad():
-        (heat,) = grad_cam(
-            load_network(open_model("dsw-yolov8n")), canvas, CLASSES.index("echinus"), ["22.cv3.0.1"], 0.001
-        )
-    y, x = np.unravel_index(heat.argmax(), heat.shape)
-    assert any(x1 <= x <= x2 and y1 <= y <= y2 for (x1, y1, x2, y2), _, name in truth if name == "echinus")
+    network = load_network(open_model("dsw-yolov8n"))
+    (heat,) = grad_cam(network, canvas, CLASSES.index("echinus"), [layer], 0.001 if pooled else 0.25, pooled=pooled)
+    peak, urchins = np.unravel_index(heat.argmax(), heat.shape)[::-1], truth.xyxy[np.array(truth.labels) == "echinus"]
+    assert heat.max() == 1 and ((urchins[:, :2] - margin <= peak) & (peak <= urchins[:, 2:] + margin)).all(1).any()
 
 
 def test_explain(dive, tmp_path):

@@ -44,7 +44,13 @@ def write_text(image: Image, text: str, left: int, y: int, colour: Colour, *, be
 
 
 def draw_boxes(
-    image: Image, detections: Detections, scale: float = 1, *, colour: Colour | None = None, as_truth: bool = False
+    image: Image,
+    detections: Detections,
+    scale: float = 1,
+    *,
+    colour: Colour | None = None,
+    as_truth: bool = False,
+    ids_only: bool = False,
 ) -> None:
     """Draw in place. `scale` takes the detections' pixels to the picture's; truth is named below its box."""
     thickness = max(1, round(max(image.shape) / 600))
@@ -53,7 +59,7 @@ def draw_boxes(
         left, top, right, bottom = (round(value * scale) for value in xyxy)
         ink = colour or class_colour(class_id)
         cv2.rectangle(image, (left, top), (right, bottom), ink, thickness)
-        text = label if as_truth else f"{label}{track and ' #'}{track} {score:.2f}"
+        text = track if ids_only else label if as_truth else f"{label}{track and ' #'}{track} {score:.2f}"
         write_text(image, text, left, bottom if as_truth else top, ink, below=as_truth)
 
 

@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="a .jpg or .png (default: IMAGE's name with _gradcam.jpg, here)"
     )
+    parser.add_argument(
+        "--pooled", action="store_true", help="average gradients over the picture, as Grad-CAM does for a classifier"
+    )
     shared.add_overwrite(parser)
     parser.add_argument("--model", default=options.DEFAULT_MODEL, help="a shipped model or a file")
     shared.add_node_options(parser, "confidence")
@@ -47,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     picture = load_still(arguments.image)
     detector = Detector.load(arguments.model, device="cpu", backend="torch", confidence=arguments.confidence)
-    class_name, sheet = explain(detector, picture, arguments.class_name, arguments.layer)
+    class_name, sheet = explain(detector, picture, arguments.class_name, arguments.layer, pooled=arguments.pooled)
     with atomic_path(out) as scratch:
         scratch.write_bytes(cv2.imencode(out.suffix.lower(), sheet)[1].tobytes())
     print(f"Wrote Grad-CAM for {class_name} to {out}")

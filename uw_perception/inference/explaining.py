@@ -16,7 +16,7 @@ from uw_perception.pictures import Picture
 
 
 def explain(
-    detector: Detector, picture: Picture, class_name: str | None, layers: Sequence[str] | None
+    detector: Detector, picture: Picture, class_name: str | None, layers: Sequence[str] | None, *, pooled: bool
 ) -> tuple[str, Image]:
     """The class explained, by default that of the best box, and its panels. The detector's thresholds change."""
     confidence = detector.thresholds.confidence
@@ -32,7 +32,7 @@ def explain(
     panels = {found.names[class_id]: plain.copy()}
     shown = found[(found.class_ids == class_id) & (found.scores > confidence)]
     draw_boxes(panels[found.names[class_id]], shown, plain.shape[1] / picture.size_wh[0])
-    for layer, heat in zip(layers, grad_cam(network, canvas, class_id, layers, confidence), strict=True):
+    for layer, heat in zip(layers, grad_cam(network, canvas, class_id, layers, confidence, pooled=pooled), strict=True):
         inside = heat[box.top : box.top + box.scaled_wh[1], box.left : box.left + box.scaled_wh[0]]
         colours = cv2.applyColorMap(
             cv2.convertScaleAbs(cv2.resize(inside, plain.shape[1::-1]), alpha=255), cv2.COLORMAP_TURBO

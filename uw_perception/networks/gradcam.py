@@ -22,11 +22,13 @@ def default_layers(network: Network) -> list[str]:
 
 
 def grad_cam(
-    network: Network, canvas: Image, class_id: int, layers: Sequence[str], confidence: float
+    network: Network, canvas: Image, class_id: int, layers: Sequence[str], confidence: float, *, pooled: bool = False
 ) -> list[NDArray[np.float32]]:
     """For each layer, a map from 0 to 1 of the canvas's size: where it speaks for the class's confident anchors.
 
-    If no anchor is above `confidence`, the best one is explained.
+    If no anchor is above `confidence`, the best one is explained. Each cell is weighted by its own gradient. The
+    original, `pooled`, averages gradients over the picture, which suits a classifier but often leaves a detector's
+    map blank.
     """
     modules = dict(network.model.named_modules())
     usage = f"Give a number from 0 to {len(network.model) - 2}, or a part such as 9.cv2."
@@ -55,7 +57,8 @@ def grad_cam(
             or (gradient := torch.autograd.grad(target, output, retain_graph=True, allow_unused=True)[0]) is None
         ):
             raise ConfigError(f"The layer {name} is not a feature map that the class scores depend on. {usage}")
-        heat = (gradient.mean((2, 3), keepdim=True) * output.detach()).sum(1, keepdim=True).relu()
+        evidence = (gradient.mean((2, 3), keepdim=True) if pooled else gradient) * output.detach()
+        heat = evidence.sum(1, keepdim=True).relu() if pooled else evidence.relu().sum(1, keepdim=True)
         heat = torch.nn.functional.interpolate(heat, canvas.shape[:2], mode="bilinear")[0, 0]
         maps.append((heat / heat.max().clamp(min=1e-12)).numpy())
     return maps

@@ -14,7 +14,7 @@ from uw_perception.pictures import Picture
 from uw_perception.sources.source import Frame
 
 DOUBT_CONFIDENCE = 0.1  # weaker boxes than are written out still show doubt
-DUPLICATE = 0.9
+LOCAL_CHANGE = 1 / 32  # a signature's typical entry. Frames that differ by less everywhere are near-duplicates
 BLURRED = 0.4  # of the median sharpness
 _POOL_PER_PICK, _MIN_POOL = 8, 1000
 
@@ -65,11 +65,12 @@ class Picker:
             np.zeros(len(pool)),
             np.ones(len(pool)),
         )
+        fresh = np.ones(len(pool), bool)
         spacing, chosen = max(1, np.ptp(places) / self._count), list[int]()
-        while (
-            len(chosen) < self._count and (gain := worth * (1 - likeness) * distance * (likeness < DUPLICATE)).max() > 0
-        ):
+        while len(chosen) < self._count and (gain := worth * (1 - likeness) * distance * fresh).max() > 0:
             chosen.append(int(gain.argmax()))
             likeness = np.maximum(likeness, np.einsum("ij,j->i", signatures, signatures[chosen[-1]]))
+            # Overall likeness will not do for this: to a fixed camera, all frames are alike but for the animals.
+            fresh &= np.abs(signatures - signatures[chosen[-1]]).max(1) > LOCAL_CHANGE
             distance = np.minimum(distance, np.abs(places - places[chosen[-1]]) / spacing)
         return sorted((pool[row] for row in chosen), key=lambda one: one.index)

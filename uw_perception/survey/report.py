@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.drawing import annotate
+from uw_perception.drawing import draw_boxes, resized
 from uw_perception.messages.headers import NANOSECONDS
 from uw_perception.outputs.charts import chart, legend
 from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
 from uw_perception.outputs.table import DETECTION_COLUMNS, csv_file, detection_rows
 from uw_perception.sources.bags.positions import Positions
-from uw_perception.sources.source import Source
+from uw_perception.sources.source import Frame, Source
 from uw_perception.survey.counting import ClassCount, Moment, Survey
 
 _VIAME_COLUMNS = (
@@ -118,7 +118,7 @@ class SurveyWriter:
                 )
                 add([name, count.individuals, count.max_n, *(at or [None] * (2 + len(self._place_columns)))])
 
-    def _section(self, class_id: int, count: ClassCount, frames: dict[int, Any]) -> dict[str, Any]:
+    def _section(self, class_id: int, count: ClassCount, frames: dict[int, Frame]) -> dict[str, Any]:
         assert count.moment is not None and count.boxes is not None
         individuals = [
             {
@@ -131,13 +131,14 @@ class SurveyWriter:
             for number, one in sorted(self._survey.individuals.items())
             if one.class_id == class_id
         ]
-        frame = frames.get(count.moment.index)
-        picture = frame and jpeg_uri(annotate(frame.load(_PICTURE_SIZE), count.boxes, _PICTURE_SIZE))
+        pixels, size_wh = frames[count.moment.index].load(_PICTURE_SIZE)
+        image = resized(pixels, _PICTURE_SIZE, enlarge=True)
+        draw_boxes(image, count.boxes, image.shape[1] / size_wh[0], ids_only=True)
         return {
             "name": self._survey.names[class_id],
             "max_n": count.max_n,
             "caption": self._caption(count.moment),
-            "picture": picture,
+            "picture": jpeg_uri(image),
             "individuals": individuals,
         }
 
