@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import io
 import logging
 import sys
 from collections.abc import Iterable
@@ -21,6 +22,8 @@ class _Handler(logging.Handler):
 
 
 def log_to_terminal() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end the work
     log = logging.getLogger("uw_perception")
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)

@@ -27,7 +27,9 @@ def is_label_file(file: Path) -> bool:
 
 
 def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str], list[Entry]]:
-    names = {category["id"]: str(category["name"]).strip() for category in content["categories"]}
+    names = {category["id"]: str(category["name"] or "").strip() for category in content["categories"]}
+    if not all(names.values()):
+        raise SourceError(f"{file}: a category has no name.")
     rows: dict[object, list[tuple[list[float], str, bool]]] = {image["id"]: [] for image in content["images"]}
     if len(rows) != len(content["images"]):
         raise SourceError(f"{file}: two images have the same id.")
