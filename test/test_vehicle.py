@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,6 +16,8 @@ from ros_bench import image_message
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Range
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
+
+from uw_perception.ros.process import never_wait_for_the_network
 
 OK, WARN, ERROR = range(3)
 
@@ -217,3 +220,23 @@ def test_a_hung_device_ends_the_process(bench, faulty):
     bench.spin(6)  # being idle for longer than the limit is no hang
     feed.message.data[0] = 2
     assert process.poll() is None and bench.until(process.poll, feed.send) == 1 and "Timeout" in bench.log
+
+
+@pytest.mark.parametrize(
+    ("settings", "applied"),
+    [
+        ({}, True),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET"}, True),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, False),
+        ({"ROS_LOCALHOST_ONLY": "1"}, False),
+        ({"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml"}, False),
+    ],
+)
+def test_sends_never_block_unless_the_user_has_set_dds_up(tmp_path, monkeypatch, settings, applied):
+    environment = dict(settings)
+    monkeypatch.setattr("os.environ", environment)
+    never_wait_for_the_network(tmp_path)
+    assert (environment != settings) == applied
+    if applied:
+        profile = Path(environment["FASTRTPS_DEFAULT_PROFILES_FILE"]).read_text()
+        assert "<non_blocking_send>true" in profile and "<segment_size>4194304" in profile
