@@ -4,11 +4,12 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+SOURCE = Path(__file__).resolve().parent  # --symlink-install runs a link to this file, in the build folder
 SHARE = "share/uw_perception"
 
 
 def requirements(name: str) -> list[str]:
-    lines = Path("requirements", f"{name}.txt").read_text().splitlines()
+    lines = (SOURCE / "requirements" / f"{name}.txt").read_text().splitlines()
     return [line for line in lines if line and not line.startswith("#")]
 
 

@@ -1,5 +1,5 @@
 # YOLOv8 with some layers replaced. Layers 2, 4, 6 and 8 are the backbone's C2f blocks, 9 is SPPF,
-# and 12, 15, 18 and 21 are the neck's C2f blocks. See docs/networks.md.
+# and 12, 15, 18 and 21 are the neck's C2f blocks. See docs/training.md.
 yolov8n: {}
 dsw-yolov8n:
   blocks: {6: deformable, 8: deformable, 9: sppf_simam}

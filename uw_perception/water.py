@@ -1,8 +1,7 @@
-"""What water does to a picture. Only operators and slices are used, so numpy arrays and torch tensors both work."""
+"""What water does to a picture. The same code takes numpy arrays and torch tensors."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import cv2
@@ -29,6 +28,11 @@ def _blur(images: Any, sigma: Any) -> Any:
     return images
 
 
+def _transmission(optical_depth: Any) -> Any:
+    """`math.e ** tensor` would do for both, but copies from the host, which a CUDA graph cannot capture."""
+    return (-optical_depth).exp() if hasattr(optical_depth, "exp") else np.exp(-optical_depth)
+
+
 def submerge(images: Any, *, absorption: Any, scattering: Any, veil: Any, sigma: Any) -> Any:
     """Put more water in front of (B, 3, H, W) images from 0 to 1.
 
@@ -38,9 +42,9 @@ def submerge(images: Any, *, absorption: Any, scattering: Any, veil: Any, sigma:
         veil: (B, 3, 1, 1) the backscatter's colour.
         sigma: (B, 1, 1, 1) blur from forward scattering, in pixels; None for none.
     """
-    clear = math.e**-scattering
+    clear = _transmission(scattering)
     blurred = images if sigma is None else _blur(images, sigma)
-    return blurred * (math.e**-absorption * clear) + veil * (1 - clear)
+    return blurred * (_transmission(absorption) * clear) + veil * (1 - clear)
 
 
 def submerge_image(image: Image, *, metres: float = 0, scattering: float = 0, sigma: float = 0) -> Image:

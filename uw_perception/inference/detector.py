@@ -84,7 +84,7 @@ class Detector:
 
     def _select(self, candidates: list[tuple[str, str]], problems: list[str]) -> None:
         self.backend, runners = selection.first_that_agrees(self.model, self.device, candidates, problems)
-        self._runners: OrderedDict[Shape, Runner] = OrderedDict({runner.canvas.shape[:3]: runner for runner in runners})
+        self._runners: OrderedDict[Shape, Runner] = OrderedDict({runner.shape: runner for runner in runners})
         log.info("%s runs with %s.", self.model.name, self.backend)
 
     @property

@@ -67,7 +67,7 @@ def candidates(model: ModelFile, device: str, backend: str, precision: str) -> l
 
 def _checked_runner(backend: Backend) -> Runner:
     canvas, expected = derived.reference(backend.model)
-    runner = backend.runner(canvas.shape[:3])
+    runner = backend.runner((1, canvas.shape[1], canvas.shape[2]))
     runner.canvas[:] = canvas
     require_agreement(expected, runner.run())
     return runner

@@ -22,6 +22,11 @@ class Runner(ABC):
     def __init__(self, shape: Shape) -> None:
         self.canvas: NDArray[np.uint8] = np.zeros((*shape, 3), np.uint8)
 
+    @property
+    def shape(self) -> Shape:
+        batch, height, width, _ = self.canvas.shape
+        return batch, height, width
+
     @abstractmethod
     def run(self) -> Logits:
         """The arrays are valid until the next call."""
