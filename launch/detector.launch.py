@@ -62,14 +62,15 @@ def _nodes(context: LaunchContext) -> list[Node]:
         nodes.append(Node(executable="replay", arguments=arguments, on_exit=_stop_on_failure, **common))
     if rviz:
         config = write_rviz_config(outputs, ANNOTATED, texts["fixed_frame"])
-        nodes.append(
+        nodes.insert(
+            0,  # if rviz2 is not installed, launch gives up here, and would orphan what it had started
             Node(
                 package="rviz2",
                 executable="rviz2",
                 namespace=namespace,
                 arguments=["-d", config],
                 parameters=[{"use_sim_time": sim_time}],
-            )
+            ),
         )
     return nodes
 

@@ -27,7 +27,7 @@ def _nodes(context: LaunchContext) -> list[Node]:
     nodes = [Node(package="uw_perception", executable="view", arguments=outputs, **common)]
     if texts["rviz"].lower() in ("true", "1"):
         config = write_rviz_config(outputs, DECODED_PREVIEW, texts["fixed_frame"])
-        nodes.append(Node(package="rviz2", executable="rviz2", arguments=["-d", config], **common))
+        nodes.insert(0, Node(package="rviz2", executable="rviz2", arguments=["-d", config], **common))
     return nodes
 
 
