@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+import av.logging
 import numpy as np
 
 from uw_perception import pictures
@@ -34,6 +35,8 @@ class Video(Source):
             super().__init__(path.name, container.streams.video[0].frames or None)
 
     def _open(self) -> Any:
+        # Some torchvisions turn PyAV's log on. Decoder threads that log then deadlock with closing the decoder.
+        av.logging.set_level(None)
         try:
             # An absolute path is never taken for a URL, and the list keeps a playlist from naming one.
             container = av.open(
