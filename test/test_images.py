@@ -94,7 +94,7 @@ def test_jpeg_formats(text):
 def test_12_bits_in_a_16_bit_png():
     grey = BGR[..., 0]
     np.testing.assert_allclose(
-        pixels(compressed(grey * np.uint16(16), ".png", "mono16; png compressed "))[..., 1], grey, atol=1
+        pixels(compressed(grey.astype(np.uint16) * 16, ".png", "mono16; png compressed "))[..., 1], grey, atol=1
     )
 
 
