@@ -116,7 +116,7 @@ def test_it_says_why_nothing_arrives_and_follows_the_camera(bench, dive):
         bench.answer(publisher, message, heard)
         bench.status(lambda s, qos=qos: s["subscription"].endswith("reliable" if qos == 5 else "best effort"))
         if isinstance(message, CompressedImage):
-            bench.status(lambda s: "no frames arrive" in s["message"])
+            bench.status(lambda s: "nothing arrives" in s["message"])
         bench.node.destroy_publisher(publisher)
 
 
