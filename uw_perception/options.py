@@ -10,3 +10,7 @@ IOU = 0.7
 MAX_DETECTIONS = 300
 DEFAULT_TOPIC = "camera/image_raw"
 USER_ERROR_STATUS = 2  # a mistake that starting again cannot mend
+
+# The options of `Detector.load`, which are node parameters and command options too.
+RUNTIME = ("device", "backend", "precision", "image_size")
+THRESHOLDS = ("confidence", "iou", "max_detections", "classes")

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from uw_perception.sources.labels.joining import Truth
     from uw_perception.sources.source import Source
 
-RUNTIME = ("device", "backend", "precision", "image_size")
-THRESHOLDS = ("confidence", "iou", "max_detections", "classes")
-
 
 def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
@@ -67,7 +64,7 @@ def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
     text = f"{options.DEFAULT_MODEL} (the default), yolov8-mu, yolov8n, a .safetensors model file or an Ultralytics .pt"
     settings: dict[str, Any] = {"default": options.DEFAULT_MODEL, "help": text}
     parser.add_argument("--model", **settings | overrides)
-    add_node_options(parser, *RUNTIME)
+    add_node_options(parser, *options.RUNTIME)
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
@@ -105,7 +102,7 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
 
 
 def detector_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in (*RUNTIME, *THRESHOLDS) if name in arguments}
+    return {name: getattr(arguments, name) for name in (*options.RUNTIME, *options.THRESHOLDS) if name in arguments}
 
 
 def load_detector(arguments: argparse.Namespace) -> Detector:

@@ -19,6 +19,7 @@ from typing import Any
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli.printing import progress, tally
+from uw_perception.options import THRESHOLDS
 
 _PICTURES = {"annotated_size": 1280, "annotated_rate": 3.0}
 
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frames", type=shared.number(int, 1, 10**6), default=300, help="the most frames to play (default: 300)"
     )
     shared.add_model(parser)
-    shared.add_node_options(parser, *shared.THRESHOLDS)
+    shared.add_node_options(parser, *THRESHOLDS)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -21,6 +21,7 @@ from pathlib import Path
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli.printing import progress, tally
+from uw_perception.options import THRESHOLDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="where to write")
     shared.add_overwrite(parser)
     shared.add_model(parser)
-    shared.add_node_options(parser, *shared.THRESHOLDS)
+    shared.add_node_options(parser, *THRESHOLDS)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -80,7 +80,7 @@ def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[S
     classes = ClassMatch(truth.names, dict(arguments.class_map), arguments.classes)
     pairing: Callable[[], runs.Pairing] = functools.partial(runs.Pairing, truth, classes, bar.update)
     scored = functools.partial(score, confidence=arguments.confidence, timed=truth.source.timed)
-    settings: dict[str, Any] = {name: getattr(arguments, name) for name in shared.RUNTIME} | {
+    settings: dict[str, Any] = {name: getattr(arguments, name) for name in options.RUNTIME} | {
         "confidence": options.SCORING_CONFIDENCE
     }
     for topic in arguments.detections:

@@ -14,6 +14,7 @@ from pathlib import Path
 from uw_perception.cli import arguments as shared
 from uw_perception.cli.printing import progress
 from uw_perception.errors import ConfigError
+from uw_perception.options import THRESHOLDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-n", "--count", type=shared.number(int, 1, 5000), default=100, help="how many frames, at most (default: 100)"
     )
     shared.add_model(parser)
-    shared.add_node_options(parser, *shared.THRESHOLDS)
+    shared.add_node_options(parser, *THRESHOLDS)
 
 
 def run(arguments: argparse.Namespace) -> None:

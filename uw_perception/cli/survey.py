@@ -15,6 +15,7 @@ from pathlib import Path
 from uw_perception.cli import arguments as shared
 from uw_perception.cli.printing import progress
 from uw_perception.errors import ConfigError
+from uw_perception.options import THRESHOLDS
 
 MIN_FRAMES = 5
 
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--position-topic", metavar="TOPIC", help="the NavSatFix or Odometry topic, in a bag that has several"
     )
     shared.add_model(parser)
-    shared.add_node_options(parser, *shared.THRESHOLDS)
+    shared.add_node_options(parser, *THRESHOLDS)
 
 
 def run(arguments: argparse.Namespace) -> None:

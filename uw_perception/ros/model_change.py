@@ -8,14 +8,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from uw_perception.inference.detector import Detector
+from uw_perception.options import RUNTIME, THRESHOLDS
 from uw_perception.ros.parameters import Settings
 
-MODEL_SETTINGS = ("model", "device", "backend", "precision", "image_size")
-_THRESHOLDS = ("confidence", "iou", "max_detections", "classes")
+MODEL_SETTINGS = ("model", *RUNTIME)
 
 
 def load_detector(settings: Settings) -> Detector:
-    return Detector.load(settings["model"], **{name: settings[name] for name in (*MODEL_SETTINGS[1:], *_THRESHOLDS)})
+    return Detector.load(settings["model"], **{name: settings[name] for name in (*RUNTIME, *THRESHOLDS)})
 
 
 class ModelChange:

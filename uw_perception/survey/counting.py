@@ -36,7 +36,6 @@ class Moment(NamedTuple):
 class Individual:
     """A track. Its class is the one that its scores add up to most for."""
 
-    first: Moment
     best: Moment
     votes: dict[int, float] = field(default_factory=dict)
     frames: int = 0
@@ -89,7 +88,7 @@ class Survey:
         for (xyxy, score, _), class_id, number in zip(
             found, found.class_ids.tolist(), found.track_ids.tolist(), strict=True
         ):
-            track = self._live.get(number) or self._live.setdefault(number, Individual(moment, moment))
+            track = self._live.get(number) or self._live.setdefault(number, Individual(moment))
             track.votes[class_id] = track.votes.get(class_id, 0) + score
             track.frames += 1
             if score > track.score:

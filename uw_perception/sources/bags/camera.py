@@ -11,7 +11,7 @@ from uw_perception.errors import FrameError, SourceError
 from uw_perception.messages.headers import stamp_ns
 from uw_perception.messages.images import decode_message
 from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_packet
-from uw_perception.messages.topics import camera_namespace
+from uw_perception.messages.topics import ANNOTATED, camera_namespace
 from uw_perception.pictures import Picture
 from uw_perception.sources.bags.bag import Bag
 from uw_perception.sources.source import Frame, Source, frame_name
@@ -38,7 +38,7 @@ class BagCamera(Source):
             raise SourceError(f"{path} has no image topic. {H264_REMEDY} Its topics are:{self.bag.listing()}")
         if topic is None:  # what the node drew is not a camera, nor is a topic that stayed silent
             topics = [
-                name for name in topics if "/detections/image" not in name and self.bag.topics[name].count != 0
+                name for name in topics if f"/{ANNOTATED}" not in name and self.bag.topics[name].count != 0
             ] or topics
         self.topic = self.bag.choose(topic, topics, "image", "--topic")
         self.namespace = camera_namespace(self.topic)
