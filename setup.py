@@ -1,6 +1,7 @@
 import sys
 from glob import glob
 from pathlib import Path
+from xml.etree import ElementTree
 
 from setuptools import find_packages, setup
 
@@ -19,7 +20,7 @@ ROS_EXECUTABLES = ["detector", "replay", "view", "evaluate", "train"]
 
 setup(
     name="uw_perception",
-    version="0.1.0",
+    version=ElementTree.parse(SOURCE / "package.xml").findtext("version"),
     description="Underwater object detection for ROS 2 with YOLOv8-MU and DSW-YOLOv8n",
     license="AGPL-3.0-only",
     python_requires=">=3.10",

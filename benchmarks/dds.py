@@ -5,57 +5,40 @@ from __future__ import annotations
 import array
 import contextlib
 import itertools
-import os
 import subprocess
 import sys
-import tempfile
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import cv2
 import psutil
-import rclpy
-from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
 from uw_perception.pictures import encode_jpeg
-from uw_perception.ros.process import go_private, loopback_profile, ros_context
+from uw_perception.ros.process import go_private
+from uw_perception.ros.rig import camera_node, node_arguments
 from uw_perception.sources.opening import open_source
 from uw_perception.subprocesses import python_environment
 
 
-def messages(source: str, size_wh: tuple[int, int], *, jpeg: bool) -> list[Any]:
-    images: list[Any] = [
-        cv2.resize(frame.load(None).pixels, size_wh) for frame in itertools.islice(open_source(source), 8)
-    ]
+def as_messages(images: Sequence[Any], *, jpeg: bool) -> list[Any]:
     if jpeg:
         return [CompressedImage(format="jpeg", data=array.array("B", encode_jpeg(image, 80))) for image in images]
-    width, height = size_wh
-    return [
-        Image(height=height, width=width, encoding="bgr8", step=3 * width, data=array.array("B", image.tobytes()))
-        for image in images
-    ]
+    height, width = images[0].shape[:2]
+    layout = {"height": height, "width": width, "encoding": "bgr8", "step": 3 * width}
+    return [Image(**layout, data=array.array("B", image.tobytes())) for image in images]
 
 
-@contextlib.contextmanager
-def spinning_node() -> Iterator[Any]:
+def messages(source: str, size_wh: tuple[int, int], *, jpeg: bool) -> list[Any]:
+    frames = itertools.islice(open_source(source), 8)
+    return as_messages([cv2.resize(frame.load(None).pixels, size_wh) for frame in frames], jpeg=jpeg)
+
+
+def spinning_node() -> contextlib.AbstractContextManager[Any]:
     go_private()
-    with tempfile.TemporaryDirectory() as folder, ros_context():
-        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = loopback_profile(Path(folder))  # for the cameras alone
-        node, executor, stop = rclpy.create_node("benchmark"), SingleThreadedExecutor(), threading.Event()
-        del os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"]
-        executor.add_node(node)
-        thread = threading.Thread(target=lambda: [executor.spin_once(timeout_sec=0.1) for _ in iter(stop.is_set, True)])
-        thread.start()
-        try:
-            yield node
-        finally:
-            stop.set()
-            thread.join()
+    return camera_node("benchmark")
 
 
 @contextlib.contextmanager
@@ -72,13 +55,7 @@ def running(*words: object) -> Iterator[psutil.Popen]:
 
 
 def our_node(**parameters: object) -> contextlib.AbstractContextManager[psutil.Popen]:
-    return running(
-        "-m",
-        "uw_perception",
-        "node",
-        "--ros-args",
-        *(w for name, value in parameters.items() for w in ("-p", f"{name}:={value}")),
-    )
+    return running(*node_arguments(parameters))
 
 
 class Camera:
@@ -115,6 +92,7 @@ class Camera:
 
     def warm_up(self) -> None:
         deadline = time.monotonic() + 120
+        self.latencies = []
         while len(self.latencies) < 5:
             if time.monotonic() > deadline:
                 sys.exit(f"Nothing answers on {self.topic}.")

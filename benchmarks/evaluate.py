@@ -10,22 +10,13 @@ from __future__ import annotations
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks import peer
+from benchmarks.running import PROGRAM, timed
 from uw_perception.options import DEFAULT_MODEL
-
-
-def timed(command: list[object], folder: Path) -> tuple[float, str]:
-    started = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), cwd=folder, env=peer.environment(), capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - started, done.stdout
 
 
 def main() -> None:
@@ -39,7 +30,7 @@ def main() -> None:
         peer.keep_offline(folder)
         data = shutil.copytree(options.data, folder / "data")  # Ultralytics writes a cache beside the labels
         weights = peer.checkpoint(options.model, folder)
-        ours: list[object] = [sys.executable, "-m", "uw_perception", "evaluate", data, "--out", "out"]
+        ours = [*PROGRAM, "evaluate", data, "--out", "out"]
         ours += ["--model", options.model, "--device", options.device]
         theirs: list[object] = [sys.executable, "-c", "from ultralytics.cfg import entrypoint; entrypoint()", "val"]
         theirs += [f"model={weights}", f"data={data / 'data.yaml'}", f"device={options.device}", f"project={folder}"]

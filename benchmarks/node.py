@@ -46,7 +46,6 @@ def latency(node: Any, options: argparse.Namespace) -> None:
             ):
                 for size in [(640, 480), FULL_HD, (3840, 2160)]:
                     for camera in (ours, plain):
-                        camera.latencies.clear()
                         camera.restart(messages(options.images, size, jpeg=jpeg))
                         camera.warm_up()
                     for _, camera in itertools.product(range(3), (ours, plain)):
@@ -68,7 +67,6 @@ def _report(what: str, camera: Camera, rate: float, count: int) -> None:
         f"{what}, {rate} Hz: {lost:.1%} lost, {median:.1f} ms (99%: {slow:.1f}), {camera.pictures} annotated images",
         flush=True,
     )
-    camera.latencies.clear()
 
 
 def load(node: Any, options: argparse.Namespace) -> None:
@@ -92,7 +90,6 @@ def cameras(node: Any, options: argparse.Namespace) -> None:
         for _ in ("to fill the cache", "to measure"):
             with our_node(image_topics=",".join(camera.topic for camera in group), device=options.device) as process:
                 for camera in group:
-                    camera.latencies.clear()
                     camera.warm_up()
                 play(group, 30, 120)
                 memory = process.memory_info().rss

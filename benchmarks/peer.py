@@ -14,9 +14,8 @@ def keep_offline(folder: Path) -> None:
 
     settings = folder / "settings" / "Ultralytics"
     settings.mkdir(parents=True, exist_ok=True)
-    shutil.copy(
-        Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), settings / "Arial.ttf"
-    )  # or it downloads one
+    font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+    shutil.copy(font, settings / "Arial.ttf")  # or it downloads one
     os.environ |= {
         "YOLO_OFFLINE": "1",
         "YOLO_AUTOINSTALL": "false",

@@ -29,12 +29,10 @@ def main(weights: str, topic: str, device: str) -> None:
             detection, result = Detection2D(header=message.header), ObjectHypothesisWithPose()
             result.hypothesis.class_id, result.hypothesis.score = model.names[int(class_id)], score
             detection.results, box = [result], detection.bbox
-            box.center.position.x, box.center.position.y, box.size_x, box.size_y = (
-                (x1 + x2) / 2,
-                (y1 + y2) / 2,
-                x2 - x1,
-                y2 - y1,
-            )
+            box.center.position.x = (x1 + x2) / 2
+            box.center.position.y = (y1 + y2) / 2
+            box.size_x = x2 - x1
+            box.size_y = y2 - y1
             answer.detections.append(detection)
         publisher.publish(answer)
 

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import argparse
 import csv
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.evaluate import timed
-from uw_perception.outputs.writers import open_writer
+from benchmarks.running import PROGRAM, timed
+from benchmarks.scenes import write_video
 from uw_perception.sources.synthetic import SyntheticDive
 
 
@@ -24,13 +23,10 @@ def main() -> None:
     truths = [dive.truth(index) for index in range(frames)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        with open_writer(folder / "dive.mp4", ()) as write:
-            for frame in dive:
-                write(frame, frame.load(None), truths[0][:0])
-        program: list[object] = [sys.executable, "-m", "uw_perception"]
-        timed([*program, "export", "--frame-size", "1280x720"], folder)
+        write_video(dive, folder / "dive.mp4")
+        timed([*PROGRAM, "export", "--frame-size", "1280x720"], folder)
         outputs = {"detect": "out.csv", "survey": "survey", "extract": "extract"}
-        seconds = {name: timed([*program, name, "dive.mp4", "--out", out], folder)[0] for name, out in outputs.items()}
+        seconds = {name: timed([*PROGRAM, name, "dive.mp4", "--out", out], folder)[0] for name, out in outputs.items()}
         counts = list(csv.DictReader((folder / "survey/counts.csv").read_text().splitlines()))
     for name, taken in seconds.items():
         print(f"{name:<9}{frames / taken:6.1f} frames/s, {seconds['detect'] / taken:.0%} of detect's speed")

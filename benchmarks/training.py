@@ -16,13 +16,12 @@ import json
 import multiprocessing
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks import peer
-from benchmarks.evaluate import timed
+from benchmarks.running import PROGRAM, timed
 from uw_perception.sources.splits import find_splits
 
 # Ultralytics' own choice for a run of ordinary length.
@@ -63,11 +62,10 @@ def main() -> None:
         theirs.start()
         theirs.join()
 
-        ours: list[object] = [sys.executable, "-m", "uw_perception"]
         recipe = RECIPE | {name: getattr(options, name) for name in ("epochs", "batch", "image_size")}
         (folder / "recipe.yaml").write_text(json.dumps(recipe | {"start": "random", "architecture": "yolov8n"}))
         words = ["--data", data, "--out", "ours", "--recipe", "recipe.yaml", "--device", options.device]
-        timed([*ours, "train", *words, *["--compile"] * options.compile], folder)
+        timed([*PROGRAM, "train", *words, *["--compile"] * options.compile], folder)
         rows = csv.DictReader((folder / "ours/curves.csv").read_text().splitlines())
         our_seconds = [b - a for a, b in itertools.pairwise(float(row["step_seconds"]) for row in rows)]
 
@@ -77,7 +75,7 @@ def main() -> None:
             "uw_perception": (our_seconds, "ours/best.safetensors"),
         }
         for name, (seconds, weights) in results.items():
-            timed([*ours, "evaluate", data, "--model", weights, "--out", "scores", "--precision", "fp32"], folder)
+            timed([*PROGRAM, "evaluate", data, "--model", weights, "--out", "scores", "--precision", "fp32"], folder)
             metrics = json.loads((folder / "scores/metrics.json").read_text())
             scores = f"mAP50 {100 * metrics['map50']:.1f}, mAP50-95 {100 * metrics['map50_95']:.1f}"
             print(f"{name:<15}{images / statistics.median(seconds):9.1f} images/s   {scores}", flush=True)

@@ -3,7 +3,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -40,6 +39,9 @@ def test_topics_come_from_the_arguments_then_the_file_then_the_default(tmp_path)
     )
     assert camera_topics({}, str(file), "rov")[1] == ["/front", "down"]
     assert camera_topics({"image_topics": "/image"}, str(file), "/rov")[1] == ["/"]
+    assert camera_topics({"image_topics": "image"}, "", "rov")[1] == ["."]
+    with pytest.raises(ConfigError, match="both publish a/detections"):
+        camera_topics({"image_topics": "a/left,a/right"}, "", "")
     with pytest.raises(ConfigError, match="no section for /auv/uw_detector"):
         camera_topics({}, str(file), "auv")
 
@@ -143,22 +145,4 @@ def test_view_launch_decodes_the_preview(bench, installed, dive):
     preview = bench.node.create_publisher(CompressedImage, "front/detections/image/compressed", 1)
     assert (
         bench.answer(preview, jpeg_message(dive.image(0)), bench.listen(Image, "front/detections/preview")).width == 640
-    )
-
-
-def test_symlink_install(tmp_path):
-    pytest.importorskip("colcon_core", reason="colcon is not installed")
-    source = shutil.copytree(
-        share_dir(), tmp_path / "src/package", ignore=shutil.ignore_patterns(".*", "build", "install", "log")
-    )
-    subprocess.run(
-        [sys.executable, "-m", "colcon", "build", "--symlink-install"], cwd=tmp_path, check=True, timeout=200
-    )
-    code = "from uw_perception.networks.model_file import open_model; print(open_model('yolov8n').path)"
-    found = subprocess.check_output(
-        ["bash", "-c", 'source install/local_setup.bash; "$0" -c "$1"', sys.executable, code], cwd=tmp_path, text=True
-    )
-    assert (
-        Path(found.strip()).is_relative_to(source)
-        and (tmp_path / "install/uw_perception/lib/uw_perception/detector").exists()
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from typing import Any
 
 import cv2
 import numpy as np
@@ -46,14 +47,14 @@ def write_text(image: Image, text: str, left: int, y: int, colour: Colour, *, be
 def draw_boxes(
     image: Image,
     detections: Detections,
-    scale: float = 1,
+    size_wh: tuple[int, int],
     *,
     colour: Colour | None = None,
     as_truth: bool = False,
     ids_only: bool = False,
 ) -> None:
-    """Draw in place. `scale` takes the detections' pixels to the picture's; truth is named below its box."""
-    thickness = max(1, round(max(image.shape) / 600))
+    """Draw in place the boxes of a frame of `size_wh`. Truth is named below its box."""
+    scale, thickness = image.shape[1] / size_wh[0], max(1, round(max(image.shape) / 600))
     rows = list(zip(detections, detections.class_ids.tolist(), detections.ids, strict=True))
     for (xyxy, score, label), class_id, track in reversed(rows):  # the best on top
         left, top, right, bottom = (round(value * scale) for value in xyxy)
@@ -63,8 +64,10 @@ def draw_boxes(
         write_text(image, text, left, bottom if as_truth else top, ink, below=as_truth)
 
 
-def annotate(picture: Picture, detections: Detections, long_side: int | None = None) -> Image:
-    """A copy of the picture, no larger than `long_side`, with its detections drawn."""
-    image = resized(picture.pixels, long_side)
-    draw_boxes(image, detections, image.shape[1] / picture.size_wh[0])
+def annotate(
+    picture: Picture, detections: Detections, long_side: int | None = None, *, enlarge: bool = False, **style: Any
+) -> Image:
+    """A `resized` copy of the picture with its detections drawn, in the `style` of `draw_boxes`."""
+    image = resized(picture.pixels, long_side, enlarge=enlarge)
+    draw_boxes(image, detections, picture.size_wh, **style)
     return image

@@ -13,7 +13,7 @@ import yaml
 
 from uw_perception.errors import ConfigError
 from uw_perception.files import share_dir
-from uw_perception.messages.topics import MARKERS, beside, camera_namespace
+from uw_perception.messages.topics import MARKERS, beside, output_namespaces
 from uw_perception.node_parameters import PARAMETERS
 
 
@@ -66,10 +66,7 @@ def camera_topics(given: Mapping[str, Any], params_file: str, namespace: str) ->
         PARAMETERS[name].parse(values.get(name, PARAMETERS[name].default))
         for name in ("image_topics", "output_namespaces")
     )
-    if not topics:
-        raise ConfigError("image_topics is empty. Name at least one camera topic.")
-    folders = chosen or [camera_namespace(topic) or ("/" if topic.startswith("/") else ".") for topic in topics]
-    return list(topics), list(folders)
+    return list(topics), output_namespaces(topics, chosen)
 
 
 def write_rviz_config(namespaces: Sequence[str], picture: str, fixed_frame: str) -> str:

@@ -21,6 +21,11 @@ class Parameter:
     is_list: bool = False
     live: bool = False
 
+    @property
+    def help(self) -> str:
+        default = ",".join(self.default) if isinstance(self.default, list) else self.default
+        return self.description + (f" (default: {default})" if default else "")
+
     def parse(self, value: Any) -> Any:
         """The value in its proper type. A whole number serves as a float, and `a,b` as a list."""
         if self.is_list:

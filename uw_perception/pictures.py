@@ -62,7 +62,8 @@ def to_8_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
     if samples.dtype.kind != "u" or samples.itemsize != 2:
         raise FrameError(f"Samples of type {samples.dtype} are not supported; use 8 or 16 bits.")
     samples = np.require(samples, np.uint16, ["C", "A"])
-    bits = next(bits for bits in (10, 12, 14, 16) if int(samples.max()) < 2**bits)
+    brightest = int(samples.max())
+    bits = next(bits for bits in (10, 12, 14, 16) if brightest < 2**bits)
     return np.asarray(cv2.convertScaleAbs(samples, alpha=255 / (2**bits - 1)), np.uint8)
 
 

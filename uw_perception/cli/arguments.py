@@ -46,17 +46,12 @@ def add_node_options(parser: argparse.ArgumentParser, *names: str) -> None:
     """Offer node parameters as options, with the same meaning and limits."""
     for name in names:
         parameter = PARAMETERS[name]
-        kind = (
-            parameter.parse
-            if parameter.is_list
-            else number(type(parameter.default), *parameter.limits)
-            if parameter.limits
-            else str
-        )
-        text = parameter.description + (f" (default: {parameter.default})" if parameter.default else "")
+        kind: Callable[[str], Any] = parameter.parse if parameter.is_list else str
+        if parameter.limits:
+            kind = number(type(parameter.default), *parameter.limits)
         choices = parameter.choices or None
         parser.add_argument(
-            f"--{name.replace('_', '-')}", type=kind, default=parameter.default, choices=choices, help=text
+            f"--{name.replace('_', '-')}", type=kind, default=parameter.default, choices=choices, help=parameter.help
         )
 
 

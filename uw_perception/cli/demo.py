@@ -56,11 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         saved.append(out / f"{prefix}_{len(saved):04d}.jpg")
         saved[-1].write_bytes(encode_jpeg(decode_message(message).pixels))
 
-    parameters = (
-        shared.detector_options(arguments)
-        | _PICTURES
-        | {"model": arguments.model, "tracking": source.timed, "classes": ",".join(arguments.classes)}
-    )
+    parameters = shared.detector_options(arguments) | _PICTURES | {"model": arguments.model, "tracking": source.timed}
     print(f"Playing {source.name} into the node.", flush=True)
     with node_rig(parameters, compressed=False, on_annotated=save) as rig:
         messages = rig.player.messages(source, itertools.islice(source, arguments.frames))

@@ -80,9 +80,8 @@ def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[S
     classes = ClassMatch(truth.names, dict(arguments.class_map), arguments.classes)
     pairing: Callable[[], runs.Pairing] = functools.partial(runs.Pairing, truth, classes, bar.update)
     scored = functools.partial(score, confidence=arguments.confidence, timed=truth.source.timed)
-    settings: dict[str, Any] = {name: getattr(arguments, name) for name in options.RUNTIME} | {
-        "confidence": options.SCORING_CONFIDENCE
-    }
+    settings = shared.detector_options(arguments)
+    settings.update(confidence=options.SCORING_CONFIDENCE, classes=())  # here those two options narrow the scoring
     for topic in arguments.detections:
         yield scored(runs.run_recorded(topic, pairing(), classes))
     for model, name in zip(models, names, strict=True):

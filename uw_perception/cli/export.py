@@ -40,7 +40,7 @@ def _write_onnx(arguments: argparse.Namespace, sizes: list[tuple[int, int]]) -> 
     from uw_perception.networks.model_file import open_model
 
     model = open_model(arguments.model)
-    height, width = Letterbox.fit(sizes[0], arguments.image_size or model.image_size, max(model.strides)).canvas_hw
+    height, width = Letterbox.for_model(model, sizes[0], arguments.image_size).canvas_hw
     with atomic_path(arguments.out) as scratch:
         export_standalone(model, scratch, (height, width))
     print(f"Wrote {arguments.out}: input 1×3×{height}×{width}, classes {', '.join(model.class_names)}.")

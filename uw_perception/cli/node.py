@@ -14,10 +14,7 @@ from uw_perception.node_parameters import PARAMETERS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--ros-args -p NAME:=VALUE ...]"
-    rows = (
-        f"  {p.name:<19}{p.description}" + (f" (default: {p.default})" if p.default else "")
-        for p in PARAMETERS.values()
-    )
+    rows = (f"  {name:<19}{parameter.help}" for name, parameter in PARAMETERS.items())
     parser.epilog = "parameters:\n" + "\n".join(rows)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from uw_perception.drawing import draw_boxes, resized
+from uw_perception.drawing import annotate, draw_boxes
 from uw_perception.evaluation import charts
 from uw_perception.evaluation.coco_scorer import SCORER
 from uw_perception.evaluation.metrics import FEW_BOXES, Scores, difference
@@ -37,10 +37,10 @@ def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
     items = []
     for position in _worst(scores):
         scored = scores.run.frames[position]
-        image = resized(frames[scored.index].load(_PICTURE_SIZE).pixels, _PICTURE_SIZE, enlarge=True)
-        scale = image.shape[1] / scored.size_wh[0]
-        draw_boxes(image, scored.truth, scale, colour=_TRUTH_COLOUR, as_truth=True)
-        draw_boxes(image, scored.found[scored.found.scores > scores.summary["confidence"]], scale, colour=_FOUND_COLOUR)
+        picture = frames[scored.index].load(_PICTURE_SIZE)
+        image = annotate(picture, scored.truth, _PICTURE_SIZE, enlarge=True, colour=_TRUTH_COLOUR, as_truth=True)
+        confident = scored.found[scored.found.scores > scores.summary["confidence"]]
+        draw_boxes(image, confident, scored.size_wh, colour=_FOUND_COLOUR)
         seconds = (scored.time_ns - scores.run.frames[0].time_ns) / NANOSECONDS
         items.append(
             {
@@ -58,16 +58,13 @@ def summarise(truth: Truth, all_scores: Sequence[Scores]) -> dict[str, Any]:
     """The content of `metrics.json`. The first detector's figures are also at the top level."""
     first, *others = all_scores
     unlabelled = [f"{truth.unlabelled} frames have no labels and were left out."] if truth.unlabelled else []
+    notes = [*truth.source.notes, *unlabelled, *(note for scores in all_scores for note in scores.summary["notes"])]
     return {
         "source": truth.source.name,
         "scorer": SCORER,
         **first.summary,
         "unlabelled_frames": truth.unlabelled,
-        "notes": list(
-            dict.fromkeys(
-                [*truth.source.notes, *unlabelled, *(note for s in all_scores for note in s.summary["notes"])]
-            )
-        ),
+        "notes": list(dict.fromkeys(notes)),
         "models": [scores.summary for scores in all_scores],
         "differences": [difference(first, other) for other in others],
     }
@@ -76,6 +73,8 @@ def summarise(truth: Truth, all_scores: Sequence[Scores]) -> dict[str, Any]:
 def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], metrics: dict[str, Any]) -> None:
     with atomic_path(folder / "metrics.json") as scratch:
         scratch.write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+    for outdated in folder.glob("detections-[2-9].json"):
+        outdated.unlink()
     for number, scores in enumerate(all_scores, 1):
         name = "detections.json" if number == 1 else f"detections-{number}.json"
         with coco_file(folder / name, scores.run.frames[0].truth.names) as add:

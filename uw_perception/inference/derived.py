@@ -40,7 +40,7 @@ def write_reference(model: ModelFile, path: Path) -> None:
     from uw_perception.inference.letterbox import Letterbox
     from uw_perception.sources.synthetic import SyntheticDive
 
-    letterbox = Letterbox.fit(TEST_FRAME_WH, model.image_size, max(model.strides))
+    letterbox = Letterbox.for_model(model, TEST_FRAME_WH)
     runner = TorchBackend(model, "cpu", "fp32").runner((1, *letterbox.canvas_hw))
     letterbox.draw(SyntheticDive(1, TEST_FRAME_WH).image(0), runner.canvas[0])
     np.savez(path, runner.canvas, *runner.run())

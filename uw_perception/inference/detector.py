@@ -51,8 +51,7 @@ class Detector:
         self.thresholds = thresholds
         self.device = resolve_device(device)
         self._lock = threading.Lock()
-        self._candidates = selection.candidates(model, self.device, backend, precision)
-        self._select(self._candidates, [])
+        self._select(selection.candidates(model, self.device, backend, precision), [])
 
     @classmethod
     def load(
@@ -109,7 +108,7 @@ class Detector:
         self.thresholds = dataclasses.replace(self.thresholds, **changes)  # type: ignore[arg-type]
 
     def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
-        return Letterbox.fit(size_wh, self.image_size, max(self.model.strides))
+        return Letterbox.for_model(self.model, size_wh, self.image_size)
 
     def prepare(self, size_wh: tuple[int, int]) -> None:
         """Build and cache everything for frames of this size now, however long it takes."""

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from uw_perception.detections import Image, class_key
-from uw_perception.drawing import draw_boxes, resized, write_text
+from uw_perception.drawing import annotate, resized, write_text
 from uw_perception.inference.detector import Detector
 from uw_perception.networks.gradcam import default_layers, grad_cam
 from uw_perception.networks.network import load_network
@@ -22,17 +22,15 @@ def explain(
     confidence = detector.thresholds.confidence
     detector.set_thresholds(confidence=min(confidence, 1e-4), classes=(class_name,) if class_name else ())
     found = detector(picture)
-    class_id = [class_key(name) for name in found.names].index(
-        class_key(class_name or (*found.labels, found.names[0])[0])
-    )
+    name = class_name or (found.labels[0] if len(found) else found.names[0])
+    class_id = [class_key(known) for known in found.names].index(class_key(name))
     network, box = load_network(detector.model), detector.letterbox(picture.size_wh)
-    canvas, layers = np.empty((*box.canvas_hw, 3), np.uint8), layers or default_layers(network)
-    box.draw(picture.pixels, canvas)
+    layers = layers or default_layers(network)
     plain = resized(picture.pixels, detector.image_size, enlarge=True)
-    panels = {found.names[class_id]: plain.copy()}
     shown = found[(found.class_ids == class_id) & (found.scores > confidence)]
-    draw_boxes(panels[found.names[class_id]], shown, plain.shape[1] / picture.size_wh[0])
-    for layer, heat in zip(layers, grad_cam(network, canvas, class_id, layers, confidence, pooled=pooled), strict=True):
+    panels = {found.names[class_id]: annotate(picture, shown, detector.image_size, enlarge=True)}
+    heats = grad_cam(network, box.canvas(picture.pixels), class_id, layers, confidence, pooled=pooled)
+    for layer, heat in zip(layers, heats, strict=True):
         inside = heat[box.top : box.top + box.scaled_wh[1], box.left : box.left + box.scaled_wh[0]]
         colours = cv2.applyColorMap(
             cv2.convertScaleAbs(cv2.resize(inside, plain.shape[1::-1]), alpha=255), cv2.COLORMAP_TURBO

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uw_perception.detections import Image
+from uw_perception.networks.model_file import ModelFile
 
 PAD_VALUE = 114
 
@@ -28,6 +29,16 @@ class Letterbox:
         width, height = (max(1, round(side * image_size / max(source_wh))) for side in source_wh)
         pad_x, pad_y = -width % stride, -height % stride
         return cls(source_wh, (width, height), (height + pad_y, width + pad_x), pad_x // 2, pad_y // 2)
+
+    @classmethod
+    def for_model(cls, model: ModelFile, source_wh: tuple[int, int], image_size: int | None = None) -> Letterbox:
+        return cls.fit(source_wh, image_size or model.image_size, max(model.strides))
+
+    def canvas(self, image: Image) -> Image:
+        """The scaled, padded image."""
+        canvas = np.empty((*self.canvas_hw, 3), np.uint8)
+        self.draw(image, canvas)
+        return canvas
 
     def draw(self, image: Image, canvas: Image) -> None:
         """Overwrite `canvas` with the scaled, padded image."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Sequence
 
 from uw_perception.errors import ConfigError
@@ -18,27 +19,27 @@ CAMERA_INFO = "camera_info"
 
 def beside(namespace: str, name: str) -> str:
     """`name` in a namespace that may be relative; `.` is the node's own."""
-    return name if namespace == "." else f"{namespace.rstrip('/')}/{name}"
+    return posixpath.normpath(posixpath.join(namespace, name))
 
 
-def camera_namespace(image_topic: str) -> str:
-    """`/front/image_raw` and `/front/image_raw/compressed` give `/front`; `/image` gives an empty string."""
-    return image_topic.removesuffix("/compressed").rpartition("/")[0]
+def camera_namespace(topic: str) -> str:
+    """`/front/image_raw` and `/front/image_raw/compressed` give `/front`; `/image` gives `/`, and `image` `.`."""
+    return posixpath.dirname(topic.removesuffix("/compressed")) or "."
 
 
 def output_namespaces(image_topics: Sequence[str], chosen: Sequence[str]) -> list[str]:
-    """Where each camera's outputs go. All names are absolute."""
+    """Where each camera's outputs go."""
     if not image_topics:
         raise ConfigError("image_topics is empty. Name at least one camera topic.")
     if chosen and len(chosen) != len(image_topics):
         raise ConfigError(
             f"output_namespaces has {len(chosen)} entries for {len(image_topics)} cameras. Give one each."
         )
-    namespaces = [name.rstrip("/") for name in chosen] or [camera_namespace(topic) for topic in image_topics]
+    namespaces = [posixpath.normpath(name) for name in chosen] or [camera_namespace(topic) for topic in image_topics]
     for index, (topic, namespace) in enumerate(zip(image_topics, namespaces, strict=True)):
         if (first := namespaces.index(namespace)) != index:
             raise ConfigError(
-                f"{image_topics[first]} and {topic} would both publish {namespace}/{DETECTIONS}. "
+                f"{image_topics[first]} and {topic} would both publish {beside(namespace, DETECTIONS)}. "
                 "Give each camera its own entry in output_namespaces."
             )
         if topic.removesuffix("/compressed").endswith(f"/{ANNOTATED}"):

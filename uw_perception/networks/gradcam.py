@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from uw_perception.detections import Image
 from uw_perception.errors import ConfigError
-from uw_perception.networks.network import Network
+from uw_perception.networks.network import Network, as_input
 
 SIMAM_LAYERS = {"before-simam": "9.cv2", "after-simam": "9.simam"}
 
@@ -32,7 +33,7 @@ def grad_cam(
     """
     modules = dict(network.model.named_modules())
     usage = f"Give a number from 0 to {len(network.model) - 2}, or a part such as 9.cv2."
-    outputs: dict[str, object] = {}
+    outputs: dict[str, Any] = {}
     if unknown := [name for name in layers if SIMAM_LAYERS.get(name, name) not in modules]:
         raise ConfigError(f"This model has no layer {unknown[0]}. {usage}")
 
@@ -42,20 +43,17 @@ def grad_cam(
     hooks = [
         modules[SIMAM_LAYERS.get(name, name)].register_forward_hook(functools.partial(keep, name)) for name in layers
     ]
-    images = (torch.from_numpy(canvas).flip(2).permute(2, 0, 1)[None] / 255).requires_grad_()
-    _, raw = network(images)
+    _, raw = network(as_input(canvas).requires_grad_())
     for hook in hooks:
         hook.remove()
     logits = raw.get("one2many", raw)["scores"][0, class_id]
     target = logits[(logits.sigmoid() > confidence) | (logits == logits.max())].sum()
     maps = []
     for name in layers:
-        output = outputs.get(name)
-        usable = isinstance(output, Tensor) and output.ndim == 4 and len(output) == 1 and output.requires_grad
-        if (
-            not (usable and isinstance(output, Tensor))
-            or (gradient := torch.autograd.grad(target, output, retain_graph=True, allow_unused=True)[0]) is None
-        ):
+        output, gradient = outputs.get(name), None
+        if isinstance(output, Tensor) and output.ndim == 4 and len(output) == 1 and output.requires_grad:
+            (gradient,) = torch.autograd.grad(target, output, retain_graph=True, allow_unused=True)
+        if output is None or gradient is None:
             raise ConfigError(f"The layer {name} is not a feature map that the class scores depend on. {usage}")
         evidence = (gradient.mean((2, 3), keepdim=True) if pooled else gradient) * output.detach()
         heat = evidence.sum(1, keepdim=True).relu() if pooled else evidence.relu().sum(1, keepdim=True)

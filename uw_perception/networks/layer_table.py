@@ -10,34 +10,10 @@ from typing import Any
 
 from uw_perception.errors import ModelError
 
-_LAYERS = frozenset(
-    [
-        "A2C2f",
-        "ADown",
-        "AConv",
-        "Bottleneck",
-        "C2",
-        "C2PSA",
-        "C2f",
-        "C2fCIB",
-        "C3",
-        "C3Ghost",
-        "C3k2",
-        "Concat",
-        "Conv",
-        "DWConv",
-        "Detect",
-        "ELAN1",
-        "GhostConv",
-        "PSA",
-        "RepNCSPELAN4",
-        "SCDown",
-        "SPP",
-        "SPPELAN",
-        "SPPF",
-        "nn.Upsample",
-    ]
-)
+_LAYERS = {
+    "A2C2f", "ADown", "AConv", "Bottleneck", "C2", "C2PSA", "C2f", "C2fCIB", "C3", "C3Ghost", "C3k2", "Concat", "Conv",
+    "DWConv", "Detect", "ELAN1", "GhostConv", "PSA", "RepNCSPELAN4", "SCDown", "SPP", "SPPELAN", "SPPF", "nn.Upsample",
+}  # fmt: skip
 _OTHER_TASKS = {"Segment": "segmentation", "Pose": "pose", "OBB": "oriented-box", "Classify": "classification"}
 _ACTIVATIONS = {None, "nn.SiLU()", "nn.ReLU()", "nn.LeakyReLU(0.1)", "nn.Hardswish()"}
 _WORDS = {"nc", "nearest", "None", "True", "False"}

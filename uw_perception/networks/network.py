@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 import yaml
 from torch import Tensor, nn
 
+from uw_perception.detections import Image
 from uw_perception.errors import ModelError
 from uw_perception.files import atomic_path
 from uw_perception.networks.architecture import Architecture, checked
@@ -100,6 +102,11 @@ class Network(DetectionModel):
                 x = layer(x)
                 outputs.append(x)
         return list(x)
+
+
+def as_input(canvas: Image) -> Tensor:
+    """One BGR picture as a `Network` takes it."""
+    return torch.from_numpy(canvas).flip(2).permute(2, 0, 1)[None] / 255
 
 
 def network_with_weights(

@@ -18,8 +18,11 @@ AddImage = Callable[[int, str, int, tuple[int, int], Detections], None]
 
 
 @contextmanager
-def coco_file(path: Path, class_names: Sequence[str]) -> Iterator[AddImage]:
-    """Yields `add(index, name, stamp_ns, size_wh, detections)`. Nothing is kept in memory."""
+def coco_file(path: Path, class_names: Sequence[str], *, as_labels: str | None = None) -> Iterator[AddImage]:
+    """Yields `add(index, name, stamp_ns, size_wh, detections)`. Nothing is kept in memory.
+
+    With `as_labels`, a description of where they come from, the boxes have no scores, as labelling tools expect.
+    """
     ids = itertools.count(1)
     with (
         atomic_path(path) as scratch,
@@ -27,7 +30,9 @@ def coco_file(path: Path, class_names: Sequence[str]) -> Iterator[AddImage]:
         tempfile.TemporaryFile("w+", dir=scratch.parent) as boxes,
     ):
         categories = [{"id": number, "name": name} for number, name in enumerate(class_names, 1)]
-        file.write(f'{{"categories": {json.dumps(categories)},\n"images": [')
+        info = {"description": as_labels} if as_labels else {}
+        file.write(f'{{"info": {json.dumps(info)},\n"categories": {json.dumps(categories)},\n"images": [')
+        ending = '"segmentation": []' if as_labels else '"score": {:.8g}'
         separators = {stream: itertools.chain(["\n"], itertools.repeat(",\n")) for stream in (file, boxes)}
 
         def add(index: int, name: str, stamp_ns: int, size_wh: tuple[int, int], detections: Detections) -> None:
@@ -44,7 +49,7 @@ def coco_file(path: Path, class_names: Sequence[str]) -> Iterator[AddImage]:
                 f'{next(separators[boxes])}{{"id": {next(ids)}, "image_id": {index + 1}, '
                 f'"category_id": {class_id + 1}, '
                 f'"bbox": [{x1:.3f}, {y1:.3f}, {x2 - x1:.3f}, {y2 - y1:.3f}], "area": {(x2 - x1) * (y2 - y1):.2f}, '
-                f'"iscrowd": 0, "score": {score:.8g}}}'
+                f'"iscrowd": 0, {ending.format(score)}}}'
                 for (x1, y1, x2, y2), score, class_id in rows
             )
 

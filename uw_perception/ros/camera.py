@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rclpy.exceptions import InvalidTopicNameException
-from rclpy.expand_topic_name import expand_topic_name
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from rclpy.validate_topic_name import validate_topic_name
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
 from uw_perception.detections import Detections
@@ -22,6 +19,7 @@ from uw_perception.ros.health import Health
 from uw_perception.ros.parameters import Settings
 from uw_perception.ros.pictures_out import PictureOutputs
 from uw_perception.ros.ranging import Ranging
+from uw_perception.ros.topic_names import absolute_topic
 from uw_perception.tracking.tracker import Tracker
 
 NO_SENSOR = "none"
@@ -36,8 +34,8 @@ class Camera:
         self.size_wh: tuple[int, int] | None = None
         self._node, self._tracker = node, Tracker()
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._detections = node.create_publisher(Detection2DArray, f"{namespace}/{topics.DETECTIONS}", 10)
-        self._labels = node.create_publisher(LabelInfo, f"{namespace}/{topics.LABEL_INFO}", latched)
+        self._detections = node.create_publisher(Detection2DArray, topics.beside(namespace, topics.DETECTIONS), 10)
+        self._labels = node.create_publisher(LabelInfo, topics.beside(namespace, topics.LABEL_INFO), latched)
         self.pictures = PictureOutputs(node, namespace, settings)
         self.ranging = None
         if depth or altimeter:
@@ -46,12 +44,8 @@ class Camera:
             )
 
     def close(self) -> None:
-        for publisher in (
-            self._detections,
-            self._labels,
-            *self.pictures.publishers,
-            *(self.ranging.publishers if self.ranging else ()),
-        ):
+        others = self.pictures.publishers + (self.ranging.publishers if self.ranging else [])
+        for publisher in (self._detections, self._labels, *others):
             self._node.destroy_publisher(publisher)
 
     def track(self, detections: Detections, header: Any, size_wh: tuple[int, int], *, enabled: bool) -> Detections:
@@ -68,28 +62,24 @@ class Camera:
         self._detections.publish(serialize(detections_message(detections, header)))
 
 
-def _absolute(node: Node, name: str) -> str:
-    try:
-        validate_topic_name(name)
-    except InvalidTopicNameException as error:
-        raise ConfigError(f"{name!r} is not a valid topic name: {' '.join(str(error).split())}") from error
-    return str(expand_topic_name(name, node.get_name(), node.get_namespace()))
-
-
 def _sensors(node: Node, settings: Settings, parameter: str) -> list[str]:
     names, cameras = settings[parameter], len(settings["image_topics"])
     if names and len(names) != cameras:
         raise ConfigError(
             f"{parameter} has {len(names)} entries for {cameras} cameras. Write `{NO_SENSOR}` for a camera without."
         )
-    return ["" if name == NO_SENSOR else _absolute(node, name) for name in names] or [""] * cameras
+    return ["" if name == NO_SENSOR else absolute_topic(node, name) for name in names] or [""] * cameras
 
 
 def camera_plan(node: Node, settings: Settings) -> list[tuple[str, str, str, str]]:
     """Each camera's topic, output namespace, depth topic and altimeter topic, checked."""
     given = settings["image_topics"]
-    chosen = [name.rstrip("/") and _absolute(node, name.rstrip("/")) for name in settings["output_namespaces"]]
-    namespaces = topics.output_namespaces([node.resolve_topic_name(_absolute(node, topic)) for topic in given], chosen)
+    chosen = [
+        absolute_topic(node, name.rstrip("/")) if name.strip("/") else "/" for name in settings["output_namespaces"]
+    ]
+    namespaces = topics.output_namespaces(
+        [node.resolve_topic_name(absolute_topic(node, topic)) for topic in given], chosen
+    )
     depths, altimeters = _sensors(node, settings, "depth_topics"), _sensors(node, settings, "altimeter_topics")
     if any(map(all, zip(depths, altimeters, strict=True))):
         raise ConfigError(f"A camera has both a depth topic and an altimeter. Write `{NO_SENSOR}` for one of them.")

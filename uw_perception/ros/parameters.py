@@ -11,6 +11,7 @@ from rclpy.node import Node
 from uw_perception.errors import ConfigError
 from uw_perception.inference.postprocess import Thresholds
 from uw_perception.node_parameters import PARAMETERS, Parameter
+from uw_perception.options import THRESHOLDS
 
 Settings = dict[str, Any]
 
@@ -40,4 +41,4 @@ def declare(node: Node) -> Settings:
 
 
 def thresholds(settings: Settings) -> Thresholds:
-    return Thresholds(settings["confidence"], settings["iou"], settings["max_detections"], settings["classes"])
+    return Thresholds(**{name: settings[name] for name in THRESHOLDS})

@@ -24,8 +24,8 @@ class PictureOutputs:
 
     def __init__(self, node: Node, namespace: str, settings: Settings) -> None:
         self._settings = settings
-        self._annotated = node.create_publisher(Image, f"{namespace}/{topics.ANNOTATED}", 1)
-        self._preview = node.create_publisher(CompressedImage, f"{namespace}/{topics.PREVIEW}", 1)
+        self._annotated = node.create_publisher(Image, topics.beside(namespace, topics.ANNOTATED), 1)
+        self._preview = node.create_publisher(CompressedImage, topics.beside(namespace, topics.PREVIEW), 1)
         self.publishers = [self._annotated, self._preview]
         self._annotated_at = self._preview_at = -float("inf")
         self._preview_bits = 0

@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import rclpy
-from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
-from rclpy.validate_topic_name import validate_topic_name
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CompressedImage, Image
 
@@ -19,6 +17,7 @@ from uw_perception.errors import ConfigError
 from uw_perception.messages.headers import NANOSECONDS, make_header
 from uw_perception.messages.layouts import serialize
 from uw_perception.ros.process import ros_context
+from uw_perception.ros.topic_names import absolute_topic
 from uw_perception.sources.decoding import usable_frames
 from uw_perception.sources.publishing import FRAME_ID, camera_message
 from uw_perception.sources.source import Frame, Source
@@ -65,15 +64,12 @@ class Player:
 
 
 def _require_unused(node: Node, topic: str) -> None:
-    try:
-        validate_topic_name(topic)
-    except InvalidTopicNameException as error:
-        raise ConfigError(f"{topic!r} is not a valid topic name.") from error
+    name = node.resolve_topic_name(absolute_topic(node, topic))
     time.sleep(DISCOVERY_SECONDS)
-    if others := node.get_publishers_info_by_topic(node.resolve_topic_name(topic)):
+    if others := node.get_publishers_info_by_topic(name):
         raise ConfigError(
-            f"{node.resolve_topic_name(topic)} already has a publisher ({others[0].node_name}), and recorded frames "
-            "must not mix with a camera's. Choose another topic with --to."
+            f"{name} already has a publisher ({others[0].node_name}), and recorded frames must not mix with a "
+            "camera's. Choose another topic with --to."
         )
 
 

@@ -26,12 +26,7 @@ def middleware() -> str:
 def go_private() -> None:
     """Confine this process and its children to this computer, in a ROS domain that is not the vehicle's."""
     usual = os.environ.get("ROS_DOMAIN_ID")
-    for name in (
-        "ROS_STATIC_PEERS",
-        "ROS_DISCOVERY_SERVER",
-        *_PROFILE_VARIABLES,
-        "CYCLONEDDS_URI",
-    ):
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", *_PROFILE_VARIABLES, "CYCLONEDDS_URI"):
         os.environ.pop(name, None)
     os.environ["ROS_DOMAIN_ID"] = random.SystemRandom().choice([str(n) for n in range(50, 102) if str(n) != usual])
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -57,14 +52,11 @@ def never_wait_for_the_network(folder: Path) -> None:
     The user's own DDS settings are left alone, and so is a ROS that is confined to this computer.
     """
     own = any(os.environ.get(name) for name in (*_PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS"))
-    confined = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") in (
-        "LOCALHOST",
-        "OFF",
-    )
+    reach = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
+    confined = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or reach in ("LOCALHOST", "OFF")
     if not (own or confined or any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))):
-        path = _profile(
-            folder, str(64 * 2**20), str(4 * 2**20)
-        )  # our pictures are small, and so is a container's /dev/shm
+        # A smaller segment: our pictures are small, and so is a container's /dev/shm.
+        path = _profile(folder, str(64 * 2**20), str(4 * 2**20))
         os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, path))
 
 

@@ -46,10 +46,10 @@ class Ranging:
         self, node: Node, namespace: str, settings: Settings, *, camera: str, sensor: str, is_altimeter: bool
     ) -> None:
         self._node, self._settings, self._sensor, self._is_altimeter = node, settings, sensor, is_altimeter
-        self._info_topic = f"{topics.camera_namespace(camera)}/{topics.CAMERA_INFO}"
+        self._info_topic = topics.beside(topics.camera_namespace(camera), topics.CAMERA_INFO)
         self._rectified = "image_rect" in camera.removesuffix("/compressed").rpartition("/")[2]
-        self._located = node.create_publisher(Detection3DArray, f"{namespace}/{topics.DETECTIONS_3D}", 10)
-        self._markers = node.create_publisher(MarkerArray, f"{namespace}/{topics.MARKERS}", 1)
+        self._located = node.create_publisher(Detection3DArray, topics.beside(namespace, topics.DETECTIONS_3D), 10)
+        self._markers = node.create_publisher(MarkerArray, topics.beside(namespace, topics.MARKERS), 1)
         self.publishers = [self._located, self._markers]
         self._info: Any = None
         self._readings: collections.deque[Any] = collections.deque(

@@ -31,6 +31,7 @@ from uw_perception.ros.player import Playable, Player
 from uw_perception.ros.process import go_private, loopback_profile, ros_context
 from uw_perception.subprocesses import python_environment
 
+_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 REPLY_SECONDS = 10.0
 START_SECONDS = 900.0  # a first start on a small computer prepares the model
 
@@ -46,9 +47,11 @@ class Rig:
         self._process = process
         self._changed = threading.Condition()
         namespace = topics.camera_namespace(topic)
-        node.create_subscription(Detection2DArray, f"{namespace}/{topics.DETECTIONS}", self._on_reply, 100, raw=True)
+        node.create_subscription(
+            Detection2DArray, topics.beside(namespace, topics.DETECTIONS), self._on_reply, 100, raw=True
+        )
         if on_annotated is not None:
-            node.create_subscription(Image, f"{namespace}/{topics.ANNOTATED}", on_annotated, 10)
+            node.create_subscription(Image, topics.beside(namespace, topics.ANNOTATED), on_annotated, 10)
 
     def _on_reply(self, data: bytes) -> None:
         now = time.time_ns()
@@ -94,26 +97,23 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
+def node_arguments(parameters: Mapping[str, Any]) -> list[str]:
+    """What to give Python to start the node. YAML would read 1e-05 as text, and a bare name such as `no` as false."""
+    words = ["-m", "uw_perception", "node", "--ros-args"]
+    for name, value in parameters.items():
+        value = ",".join(value) if isinstance(value, (list, tuple)) else value
+        text = f"{value:.12f}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+        words += ["-p", f"{name}:={text}"]
+    return words
+
+
 @contextlib.contextmanager
-def node_rig(
-    parameters: Mapping[str, Any], *, compressed: bool, on_annotated: Callable[[Any], None] | None = None
-) -> Iterator[Rig]:
-    go_private()
-    namespace = f"/uw_{os.getpid()}_{uuid.uuid4().hex[:8]}"
-    topic = f"{namespace}/camera/image_raw" + ("/compressed" if compressed else "")
-    command = [sys.executable, "-m", "uw_perception", "node", "--ros-args", "-r", f"__ns:={namespace}"]
-    for name, value in {**parameters, "image_topics": topic}.items():
-        command += [
-            "-p",
-            f"{name}:={value:.12f}" if isinstance(value, float) else f"{name}:={json.dumps(value, ensure_ascii=False)}",
-        ]
-    with tempfile.TemporaryDirectory() as folder, ros_context(), contextlib.ExitStack() as cleanup:
-        process = subprocess.Popen(command, env=python_environment())
-        cleanup.callback(_end, process)
-        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = loopback_profile(Path(folder))
-        node = rclpy.create_node("uw_rig", namespace=namespace)
-        cleanup.callback(node.destroy_node)
-        rig = Rig(node, process, topic, on_annotated)
+def camera_node(name: str, namespace: str = "/") -> Iterator[Any]:
+    """A spinning node that can send large frames. Call `go_private` first."""
+    with tempfile.TemporaryDirectory() as folder, ros_context():
+        os.environ[_PROFILE] = loopback_profile(Path(folder))
+        node = rclpy.create_node(name, namespace=namespace)
+        del os.environ[_PROFILE]  # a detector that is started later must run as it does on a vehicle
         executor, stop = SingleThreadedExecutor(), threading.Event()
         executor.add_node(node)
 
@@ -123,6 +123,25 @@ def node_rig(
 
         thread = threading.Thread(target=spin, daemon=True)
         thread.start()
-        cleanup.callback(thread.join)
-        cleanup.callback(stop.set)
-        yield rig
+        try:
+            yield node
+        finally:
+            stop.set()
+            thread.join()
+            node.destroy_node()
+
+
+@contextlib.contextmanager
+def node_rig(
+    parameters: Mapping[str, Any], *, compressed: bool, on_annotated: Callable[[Any], None] | None = None
+) -> Iterator[Rig]:
+    go_private()
+    namespace = f"/uw_{os.getpid()}_{uuid.uuid4().hex[:8]}"
+    topic = f"{namespace}/camera/image_raw" + ("/compressed" if compressed else "")
+    arguments = [*node_arguments({**parameters, "image_topics": topic}), "-r", f"__ns:={namespace}"]
+    process = subprocess.Popen([sys.executable, *arguments], env=python_environment())
+    try:
+        with camera_node("uw_rig", namespace) as node:
+            yield Rig(node, process, topic, on_annotated)
+    finally:
+        _end(process)

@@ -23,6 +23,7 @@ def _relay(node: Any, publisher: Any, preview: Any) -> None:
     except FrameError as error:
         node.get_logger().warning(f"Skipped a preview. {error}", throttle_duration_sec=10)
         return
+    # Not `image_message`: that needs rosbags, which a topside computer with only the rosdep keys lacks.
     data = array.array("B", pixels.tobytes())
     publisher.publish(
         Image(header=preview.header, height=height, width=width, encoding="bgr8", step=3 * width, data=data)

@@ -77,10 +77,8 @@ class Survey:
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
         # An animal that the model cannot name gets a box for each guess, but is one animal.
         found = found[suppress(found.xyxy, found.scores, np.zeros(len(found), np.intp), SAME_ANIMAL_IOU)]
-        found, moment = (
-            self._tracker.update(found, frame.stamp_ns),
-            Moment(frame.index, frame.stamp_ns, frame.time_ns, frame.name),
-        )
+        found = self._tracker.update(found, frame.stamp_ns)
+        moment = Moment(frame.index, frame.stamp_ns, frame.time_ns, frame.name)
         assert found.track_ids is not None
         pickle.dump(
             (moment, np.column_stack([found.xyxy, found.scores, found.class_ids, found.track_ids])), self._spool
@@ -122,10 +120,8 @@ class Survey:
         counts = [ClassCount() for _ in self.names]
         times, in_view = np.empty(self.frames, np.int64), np.empty((self.frames, len(self.names)), np.int32)
         for position, (moment, _, counted) in enumerate(self.sightings()):
-            times[position], in_view[position] = (
-                moment.time_ns,
-                np.bincount(counted.class_ids, minlength=len(self.names)),
-            )
+            times[position] = moment.time_ns
+            in_view[position] = np.bincount(counted.class_ids, minlength=len(self.names))
             for class_id in set(counted.class_ids.tolist()):
                 if (number := int(in_view[position, class_id])) > counts[class_id].max_n:
                     counts[class_id] = ClassCount(0, number, moment, counted[counted.class_ids == class_id])

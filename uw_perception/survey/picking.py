@@ -60,11 +60,9 @@ class Picker:
         floor = BLURRED * np.median([one.sharpness for one in self._pool.values()])
         pool = [one for one in self._pool.values() if one.sharpness >= floor]
         signatures, places = np.stack([one.signature for one in pool]), np.array([one.index for one in pool])
-        worth, likeness, distance = (
-            np.array([one.worth for one in pool]) + 1e-6,
-            np.zeros(len(pool)),
-            np.ones(len(pool)),
-        )
+        worth = np.array([one.worth for one in pool]) + 1e-6
+        likeness = np.zeros(len(pool))
+        distance = np.ones(len(pool))
         fresh = np.ones(len(pool), bool)
         spacing, chosen = max(1, np.ptp(places) / self._count), list[int]()
         while len(chosen) < self._count and (gain := worth * (1 - likeness) * distance * fresh).max() > 0:

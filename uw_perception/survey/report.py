@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.drawing import draw_boxes, resized
+from uw_perception.drawing import annotate
 from uw_perception.messages.headers import NANOSECONDS
 from uw_perception.outputs.charts import chart, legend
 from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
@@ -82,6 +82,10 @@ class SurveyWriter:
         return ", ".join([self._when(moment), f"frame {moment.index}", *place])
 
     def write_tables(self, folder: Path) -> None:
+        self._write_sightings(folder)
+        self._write_counts(folder)
+
+    def _write_sightings(self, folder: Path) -> None:
         columns = [*DETECTION_COLUMNS, "individual", *self._place_columns]
         with (
             csv_file(folder / "detections.csv", columns) as add,
@@ -89,34 +93,21 @@ class SurveyWriter:
         ):
             for moment, everything, counted in self._survey.sightings():
                 place, when = self._place(moment), self._when(moment)
-                for row, number in zip(
-                    detection_rows(moment.index, moment.stamp_ns, moment.name, everything), everything.ids, strict=True
-                ):
+                rows = detection_rows(moment.index, moment.stamp_ns, moment.name, everything)
+                for row, number in zip(rows, everything.ids, strict=True):
                     add([*row, number, *place])
-                for (xyxy, score, label), number in zip(counted, counted.ids, strict=True):
-                    add_viame(
-                        [
-                            number,
-                            when,
-                            moment.index,
-                            *(round(value, 2) for value in xyxy),
-                            round(score, 4),
-                            -1,
-                            label,
-                            round(score, 4),
-                        ]
-                    )
-        with csv_file(
-            folder / "counts.csv",
-            ["class", "individuals", "max_n", "max_n_seconds", "max_n_frame", *self._place_columns],
-        ) as add:
+                rows = detection_rows(moment.index, moment.stamp_ns, moment.name, counted)
+                for (index, _, _, label, score, *xyxy), number in zip(rows, counted.ids, strict=True):
+                    add_viame([number, when, index, *xyxy, score, -1, label, score])
+
+    def _write_counts(self, folder: Path) -> None:
+        columns = ["class", "individuals", "max_n", "max_n_seconds", "max_n_frame", *self._place_columns]
+        with csv_file(folder / "counts.csv", columns) as add:
             for name, count in zip(self._survey.names, self.counts, strict=True):
-                at = (
-                    [round(self._seconds(count.moment), 3), count.moment.index, *self._place(count.moment)]
-                    if count.moment
-                    else []
-                )
-                add([name, count.individuals, count.max_n, *(at or [None] * (2 + len(self._place_columns)))])
+                row: list[object] = [name, count.individuals, count.max_n]
+                if moment := count.moment:
+                    row += [round(self._seconds(moment), 3), moment.index, *self._place(moment)]
+                add(row + [None] * (len(columns) - len(row)))
 
     def _section(self, class_id: int, count: ClassCount, frames: dict[int, Frame]) -> dict[str, Any]:
         assert count.moment is not None and count.boxes is not None
@@ -131,9 +122,8 @@ class SurveyWriter:
             for number, one in sorted(self._survey.individuals.items())
             if one.class_id == class_id
         ]
-        pixels, size_wh = frames[count.moment.index].load(_PICTURE_SIZE)
-        image = resized(pixels, _PICTURE_SIZE, enlarge=True)
-        draw_boxes(image, count.boxes, image.shape[1] / size_wh[0], ids_only=True)
+        picture = frames[count.moment.index].load(_PICTURE_SIZE)
+        image = annotate(picture, count.boxes, _PICTURE_SIZE, enlarge=True, ids_only=True)
         return {
             "name": self._survey.names[class_id],
             "max_n": count.max_n,

@@ -48,9 +48,8 @@ class Lens:
 
     def rays(self, points: Doubles) -> Doubles:
         """(N, 2) box coordinates give x/z and y/z."""
-        pixels = (points - 0.5).reshape(
-            -1, 1, 2
-        )  # a calibration counts from the first pixel's centre, a box from its corner
+        # A calibration counts from the first pixel's centre, and a box from its corner.
+        pixels = (points - 0.5).reshape(-1, 1, 2)
         undistort: Any = (
             cv2.fisheye.undistortPoints if self.fisheye else getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
         )
@@ -79,10 +78,8 @@ def box_depths(depth: NDArray[Any], unit: float, xyxy: NDArray[np.float32], size
         )
     result = np.full(len(xyxy), np.nan)
     for row, (low, high) in enumerate(xyxy.reshape(-1, 2, 2) * scale):
-        (x1, y1), (x2, y2) = (
-            np.floor(0.75 * low + 0.25 * high).astype(int),
-            np.ceil(0.25 * low + 0.75 * high).astype(int),
-        )
+        x1, y1 = np.floor(0.75 * low + 0.25 * high).astype(int)
+        x2, y2 = np.ceil(0.25 * low + 0.75 * high).astype(int)
         patch = depth[y1 : y2 : 1 + (y2 - y1) // 32, x1 : x2 : 1 + (x2 - x1) // 32]
         valid = patch[np.isfinite(patch) & (patch > 0)]
         if valid.size and valid.size >= MIN_VALID_SHARE * patch.size:

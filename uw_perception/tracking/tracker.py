@@ -35,10 +35,8 @@ Rows = NDArray[np.intp]
 
 def _as_tracks(detections: Detections) -> Tracks:
     boxes = np.zeros(len(detections), _TRACK)
-    boxes["centre"], boxes["size"] = (
-        (detections.xyxy[:, :2] + detections.xyxy[:, 2:]) / 2,
-        detections.xyxy[:, 2:] - detections.xyxy[:, :2],
-    )
+    boxes["centre"] = (detections.xyxy[:, :2] + detections.xyxy[:, 2:]) / 2
+    boxes["size"] = detections.xyxy[:, 2:] - detections.xyxy[:, :2]
     boxes["class_id"] = detections.class_ids
     return boxes
 

@@ -38,9 +38,8 @@ class Feed:
         # A small dataset gets small batches, or an epoch would be a single step.
         self.batch = recipe.batch or min(DEFAULT_BATCH, max(2, count // (4 * processes.count)))
         self.steps_per_epoch = math.ceil(count / (self.batch * processes.count))
-        height = statistics.median(sample.size_wh[1] / sample.size_wh[0] for sample in self._samples) * statistics.mean(
-            recipe.aspect
-        )
+        height = statistics.median(sample.size_wh[1] / sample.size_wh[0] for sample in self._samples)
+        height *= statistics.mean(recipe.aspect)
         shape_wh = (1, 1) if recipe.square else (1000, max(1, round(1000 * height)))
         self.canvas_hw = Letterbox.fit(shape_wh, recipe.image_size, stride).canvas_hw
         width, height = np.max([sample.stored_wh for sample in self._samples], 0).tolist()

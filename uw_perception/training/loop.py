@@ -34,14 +34,12 @@ class Loop:
     def __init__(
         self, folder: Path, state: RunState, dataset: Dataset, feed: Feed, step: Step, processes: Processes
     ) -> None:
-        self._folder, self._state, self._dataset, self._feed, self._step, self._processes = (
-            folder,
-            state,
-            dataset,
-            feed,
-            step,
-            processes,
-        )
+        self._folder = folder
+        self._state = state
+        self._dataset = dataset
+        self._feed = feed
+        self._step = step
+        self._processes = processes
         self._recipe, self._progress = state.recipe, state.progress
         self._total_steps = self._recipe.epochs * feed.steps_per_epoch
         self._rate = 0.0
@@ -86,12 +84,8 @@ class Loop:
         )
 
     def _require_finite_weights(self) -> None:
-        if (
-            not sum(
-                tensor.abs().max() for tensor in self._step.network.state_dict().values() if tensor.is_floating_point()
-            )
-            < math.inf
-        ):
+        weights = [tensor for tensor in self._step.network.state_dict().values() if tensor.is_floating_point()]
+        if not math.isfinite(sum(tensor.abs().max() for tensor in weights)):
             self._diverged("The weights are")
 
     def save(self) -> None:

@@ -81,9 +81,8 @@ def _parsed(spec: dataclasses.Field[Any], value: Any) -> Any:
     except (TypeError, ValueError):
         pass
     if low is not None:
-        wanted = (
-            f"{ {tuple: 'two rising numbers', int: 'a whole number', float: 'a number'}[kind] } from {low} to {high}"
-        )
+        noun = {tuple: "two rising numbers", int: "a whole number", float: "a number"}[kind]
+        wanted = f"{noun} from {low} to {high}"
     else:
         wanted = " or ".join(spec.metadata.get("choices", ["true", "false"] if kind is bool else ["text"]))
     raise ConfigError(f"The recipe's {spec.name} must be {wanted}, not {value!r}.")

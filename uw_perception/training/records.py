@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from uw_perception.detections import Detections
-from uw_perception.drawing import draw_boxes, resized
+from uw_perception.drawing import annotate
 from uw_perception.files import atomic_path
 from uw_perception.outputs.charts import chart
 from uw_perception.outputs.table import csv_file
-from uw_perception.pictures import encode_jpeg
+from uw_perception.pictures import Picture, encode_jpeg
 from uw_perception.training.feed import Feed
 from uw_perception.training.loss import TERMS
 from uw_perception.training.painting import paint
@@ -53,16 +53,9 @@ def draw_batch(folder: Path, feed: Feed, class_names: Sequence[str], *, mosaic: 
     painted = paint(feed.pixels, [part.to(feed.pixels.device) for part in batch.plan], feed.canvas_hw)[:_MAX_PICTURES]
     labels, pictures = batch.plan[-1].numpy(), []
     for number, pixels in enumerate((painted.flip(1).permute(0, 2, 3, 1) * 255).to("cpu", torch.uint8).numpy()):
-        own, picture = (
-            labels[(labels[:, 0] == number) & (labels[:, 4] > 0)],
-            resized(pixels, _PICTURE_SIZE, enlarge=True),
-        )
-        draw_boxes(
-            picture,
-            Detections.of(own[:, 2:], own[:, 1], class_names),
-            picture.shape[1] / pixels.shape[1],
-            as_truth=True,
-        )
+        own = labels[(labels[:, 0] == number) & (labels[:, 4] > 0)]
+        boxes = Detections.of(own[:, 2:], own[:, 1], class_names)
+        picture = annotate(Picture.of(pixels), boxes, _PICTURE_SIZE, enlarge=True, as_truth=True)
         pictures.append(np.pad(picture, [(2, 2), (2, 2), (0, 0)]))
     pictures += [np.zeros_like(pictures[0])] * (-len(pictures) % _COLUMNS)
     sheet = np.vstack([np.hstack(pictures[start : start + _COLUMNS]) for start in range(0, len(pictures), _COLUMNS)])

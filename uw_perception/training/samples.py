@@ -17,7 +17,6 @@ from uw_perception.detections import Image
 from uw_perception.drawing import resized
 from uw_perception.evaluation.classes import ClassMatch
 from uw_perception.pictures import Picture
-from uw_perception.sources.decoding import usable_frames
 from uw_perception.sources.labels.joining import KeyedTruth, Truth
 from uw_perception.sources.labels.label import Entry, Label
 from uw_perception.sources.source import Frame, Source
@@ -47,27 +46,23 @@ class SampleStore:
 
     def add(self, truth: Truth, classes: ClassMatch, on_frame: Callable[[], object]) -> list[Sample]:
         """Store the labelled frames. Damaged ones are named in the source's notes."""
-        labels, samples = {}, []
+        samples = []
 
-        def labelled() -> Iterator[Frame]:
-            for frame, label in truth.frames():
-                on_frame()
-                if label is not None:
-                    labels[frame.index] = label
-                    yield frame
+        def is_labelled(label: Label | None) -> bool:
+            on_frame()
+            return label is not None
 
         def load(frame: Frame) -> Picture:
             pixels, size_wh = frame.load(self._image_size)
             return Picture(resized(pixels, self._image_size), size_wh)
 
-        for frame, (pixels, size_wh) in usable_frames(truth.source, load, labelled()):
-            label = labels.pop(frame.index).fitted(size_wh, truth.source.note)
-            label = Label(
-                label.origin, classes.apply(label.objects), size_wh, label.crowds and classes.apply(label.crowds)
-            )
-            samples.append(
-                Sample(frame.name, frame.time_ns, label, size_wh, (pixels.shape[1], pixels.shape[0]), self._file.tell())
-            )
+        for frame, given, (pixels, size_wh) in truth.worked_on(load, is_labelled):
+            assert given is not None
+            fitted = given.fitted(size_wh, truth.source.note)
+            crowds = fitted.crowds and classes.apply(fitted.crowds)
+            label = Label(fitted.origin, classes.apply(fitted.objects), size_wh, crowds)
+            stored_wh = pixels.shape[1], pixels.shape[0]
+            samples.append(Sample(frame.name, frame.time_ns, label, size_wh, stored_wh, self._file.tell()))
             self._file.write(pixels.data)
         self._file.flush()
         if samples:

@@ -44,13 +44,9 @@ def describe(dataset: Dataset) -> tuple[list[str], list[str]]:
     ]
     lines.append(f"  {'class':<20}{'train':>7}{'valid':>7}")
     for name in dataset.class_names:
-        remark = (
-            "  rare: too few to learn well"
-            if train[name] < FEW_BOXES
-            else "  too few to judge"
-            if valid[name] < FEW_BOXES
-            else ""
-        )
+        remark = "  too few to judge" if valid[name] < FEW_BOXES else ""
+        if train[name] < FEW_BOXES:
+            remark = "  rare: too few to learn well"
         lines.append(f"  {name:<20}{train[name]:>7}{valid[name]:>7}{remark}")
     lines += dataset.notes
     if dataset.unlabelled:

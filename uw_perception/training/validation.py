@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from uw_perception.errors import BackendError
@@ -23,7 +21,7 @@ from uw_perception.inference.detector import Detector
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.networks.int8 import measure_ranges
 from uw_perception.networks.model_file import ModelFile, open_model
-from uw_perception.networks.network import load_network, save_network
+from uw_perception.networks.network import as_input, load_network, save_network
 from uw_perception.options import CONFIDENCE, SCORING_CONFIDENCE
 from uw_perception.training.dataset import Dataset
 
@@ -45,10 +43,7 @@ def validate(path: Path, dataset: Dataset, device: str) -> dict[str, Any]:
 
 def _calibration_inputs(model: ModelFile, dataset: Dataset) -> Iterator[Tensor]:
     for sample in itertools.islice(dataset.train, 0, None, max(1, len(dataset.train) // _CALIBRATION_IMAGES)):
-        letterbox = Letterbox.fit(sample.size_wh, model.image_size, max(model.strides))
-        canvas = np.empty((1, *letterbox.canvas_hw, 3), np.uint8)
-        letterbox.draw(dataset.store.pixels(sample), canvas[0])
-        yield torch.from_numpy(canvas).flip(3).permute(0, 3, 1, 2) / 255
+        yield as_input(Letterbox.for_model(model, sample.size_wh).canvas(dataset.store.pixels(sample)))
 
 
 def add_int8_ranges(path: Path, dataset: Dataset, exact: dict[str, Any]) -> bool:

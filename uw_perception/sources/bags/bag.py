@@ -49,9 +49,8 @@ class Bag:
     def _check_whole(self, files: list[Path]) -> None:
         listed = None
         with contextlib.suppress(OSError, KeyError, TypeError, yaml.YAMLError):  # the metadata is optional
-            listed = yaml.safe_load((self.path / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"][
-                "relative_file_paths"
-            ]
+            metadata = yaml.safe_load((self.path / "metadata.yaml").read_bytes())
+            listed = metadata["rosbag2_bagfile_information"]["relative_file_paths"]
         if listed and len(listed) > len(files):
             self._note(f"{self.path.name} has {len(files)} of the {len(listed)} files that its metadata.yaml lists.")
         if not listed and len({re.sub(r"[-_\d]*$", "", BAG_FILE.sub("", file.name)) for file in files}) > 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +12,10 @@ from uw_perception.errors import FrameError, SourceError
 from uw_perception.messages.headers import stamp_ns
 from uw_perception.messages.images import decode_message
 from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_packet
-from uw_perception.messages.topics import ANNOTATED, camera_namespace
+from uw_perception.messages.topics import ANNOTATED, beside, camera_namespace
 from uw_perception.pictures import Picture
 from uw_perception.sources.bags.bag import Bag
+from uw_perception.sources.bags.storage import Record
 from uw_perception.sources.source import Frame, Source, frame_name
 
 NAME_TOPIC = "image_name"  # in a bag made from image files, precedes each image with its file's name
@@ -43,34 +45,24 @@ class BagCamera(Source):
         self.topic = self.bag.choose(topic, topics, "image", "--topic")
         self.namespace = camera_namespace(self.topic)
         self.count = self.bag.topics[self.topic].count
-        self._name_topics = {f"{self.namespace}/{NAME_TOPIC}"}.intersection(self.bag.topics_of("std_msgs/msg/String"))
+        self._name_topics = {beside(self.namespace, NAME_TOPIC)}.intersection(self.bag.topics_of("std_msgs/msg/String"))
 
     def __iter__(self) -> Iterator[Frame]:
         index, name = 0, None
         for record in self.bag.records({self.topic, *self._name_topics}):
-            try:
-                message = self.bag.message(record)
-            except FrameError as error:
-                if record.topic != self.topic:
-                    continue
-                yield Frame(
-                    index,
-                    record.time_ns,
-                    frame_name(index, record.time_ns),
-                    functools.partial(_broken, error),
-                    record.time_ns,
-                )
+            if record.topic == self.topic:
+                yield self._frame(index, record, name)
+                index, name = index + 1, None
             else:
-                if record.topic != self.topic:
-                    name = message.data
-                    continue
-                stamp, load = stamp_ns(message.header), functools.partial(decode_message, message)
-                yield Frame(
-                    index,
-                    stamp,
-                    name or frame_name(index, stamp),
-                    load,
-                    record.time_ns,
-                    functools.partial(_plain_bytes, message),
-                )
-            index, name = index + 1, None
+                with contextlib.suppress(FrameError):
+                    name = self.bag.message(record).data
+
+    def _frame(self, index: int, record: Record, name: str | None) -> Frame:
+        time_ns = record.time_ns
+        try:
+            message = self.bag.message(record)
+        except FrameError as error:
+            return Frame(index, time_ns, frame_name(index, time_ns), functools.partial(_broken, error), time_ns)
+        stamp = stamp_ns(message.header)
+        load, encoded = functools.partial(decode_message, message), functools.partial(_plain_bytes, message)
+        return Frame(index, stamp, name or frame_name(index, stamp), load, time_ns, encoded)

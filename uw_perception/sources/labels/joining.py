@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 
 from uw_perception.errors import SourceError
 from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.sources.decoding import Result, usable_frames
 from uw_perception.sources.labels.label import DamagedLabelError, Entry, Label, LabelSet
 from uw_perception.sources.listing import IMAGE_SUFFIXES
 from uw_perception.sources.source import Frame, Source, frame_name
@@ -77,6 +78,21 @@ class Truth(ABC):
                 f"No label fits a frame. {self.describe()}; the first frame is {example.name}. See --match in --help."
             )
         self.check_unused(len(claimed))
+
+    def worked_on(
+        self, work: Callable[[Frame], Result], wanted: Callable[[Label | None], bool] = lambda _: True
+    ) -> Iterator[tuple[Frame, Label | None, Result]]:
+        """`usable_frames` for the frames whose label is `wanted`, each with that label."""
+        labels = {}
+
+        def frames() -> Iterator[Frame]:
+            for frame, label in self.frames():
+                if wanted(label):
+                    labels[frame.index] = label
+                    yield frame
+
+        for frame, result in usable_frames(self.source, work, frames()):
+            yield frame, labels.pop(frame.index), result
 
 
 class KeyedTruth(Truth):

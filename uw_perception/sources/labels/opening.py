@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from uw_perception.detections import distinct_names
 from uw_perception.errors import SourceError
 from uw_perception.messages.layouts import DETECTIONS
+from uw_perception.messages.topics import camera_namespace
 from uw_perception.sources.bags.camera import BagCamera
 from uw_perception.sources.labels.finding import find_labels
 from uw_perception.sources.labels.joining import KeyedTruth, Truth, join
@@ -25,7 +26,7 @@ def _from_topic(camera: BagCamera, wanted: str | None) -> Truth:
     candidates = bag.topics_of(DETECTIONS)
     if wanted is None:  # a detector's output must never be taken for the truth
         candidates = [name for name in candidates if _TRUTH_WORD.search(name.lower())]
-        candidates = [name for name in candidates if name.rpartition("/")[0] == camera.namespace] or candidates
+        candidates = [name for name in candidates if camera_namespace(name) == camera.namespace] or candidates
         if not candidates:
             raise SourceError(
                 f"{camera.name} has no ground truth. Give --labels, or --truth-topic. Its topics are:{bag.listing()}"

@@ -18,7 +18,8 @@ from uw_perception.sources.bags.camera import BagCamera
 def recorded_classes(camera: BagCamera, topic: str) -> dict[str, str]:
     """Class numbers, as text, with their names, from the `LabelInfo` that goes with `topic`; empty if there is none."""
     bag = camera.bag
-    for name in (f"{topic}/{topics.LABEL_INFO}", f"{topic.rpartition('/')[0]}/{topics.LABEL_INFO}"):
+    for namespace in (topic, topics.camera_namespace(topic)):
+        name = topics.beside(namespace, topics.LABEL_INFO)
         if name in bag.topics_of(layouts.LABEL_INFO):
             for record in bag.records([name]):
                 return {str(item.class_id): item.class_name for item in bag.message(record).class_map}
