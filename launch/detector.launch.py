@@ -11,7 +11,7 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from uw_perception.launching import camera_topics, given_parameters, write_rviz_config
+from uw_perception.launching import camera_topics, check_command_line, given_parameters, write_rviz_config
 from uw_perception.messages.topics import ANNOTATED
 from uw_perception.node_parameters import PARAMETERS
 from uw_perception.options import USER_ERROR_STATUS
@@ -45,6 +45,7 @@ def _respawning(**options: Any) -> Node:
 
 
 def _nodes(context: LaunchContext) -> list[Node]:
+    check_command_line(context.argv)
     texts = {name: LaunchConfiguration(name).perform(context) for name in (*ARGUMENTS, *PARAMETERS)}
     sim_time, loop, rviz = (texts[name].lower() in ("true", "1") for name in ("use_sim_time", "loop", "rviz"))
     namespace = texts["namespace"] or None

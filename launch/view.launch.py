@@ -7,7 +7,7 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from uw_perception.launching import camera_topics, given_parameters, write_rviz_config
+from uw_perception.launching import camera_topics, check_command_line, given_parameters, write_rviz_config
 from uw_perception.messages.topics import DECODED_PREVIEW
 
 ARGUMENTS = {
@@ -21,6 +21,7 @@ ARGUMENTS = {
 
 
 def _nodes(context: LaunchContext) -> list[Node]:
+    check_command_line(context.argv)
     texts = {name: LaunchConfiguration(name).perform(context) for name in ARGUMENTS}
     _, outputs = camera_topics(given_parameters(texts), texts["params_file"], texts["namespace"])
     common = {"namespace": texts["namespace"] or None, "output": "screen"}

@@ -1,13 +1,16 @@
 import csv
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from support import CLASSES, command, matched_share, write_frames
+from support import CLASSES, command, matched_share, write_frames, write_yolo
 
 from uw_perception import Detections, Detector
 from uw_perception.cli.main import COMMANDS
@@ -15,6 +18,8 @@ from uw_perception.inference.letterbox import Letterbox
 from uw_perception.messages.detections import detections_from_message
 from uw_perception.outputs.table import csv_file
 from uw_perception.sources.opening import open_source
+
+STORED_RUN = Path(__file__).parent / "stored/version_1"
 
 
 @pytest.fixture
@@ -71,6 +76,11 @@ def test_mistakes_get_one_message_and_lose_nothing(shots, tmp_path):
         ([tmp_path / "notes.txt", "--out", tmp_path / "a.csv"], "not a video"),
         ([shots, "--out", tmp_path / "a.xlsx"], "Use .json"),
         ([shots, "--out", tmp_path / "labels.json"], "--overwrite"),
+        ([shots, "--out", tmp_path / "labels.json/a.csv"], "not a folder that you can write to"),
+        ([shots, "--out", tmp_path / "a.jpg"], "can hold one frame"),
+        ([shots, "--out", tmp_path / "a.csv", "--classes", "echinus", "scallop"], "with commas"),
+        ([shots, "--out", tmp_path / "a.csv", "--model", shots], "best.safetensors"),
+        ([shots, "--out", tmp_path / "a.csv", "--model", STORED_RUN / "checkpoint.safetensors"], "best.safetensors"),
         ([shots, "--out", shots, "--overwrite"], "destroy the input"),
         ([shots, "--out", tmp_path / "a.csv", "--confidence", 50], "from 0.0 to 1.0"),
         ([shots, "--out", tmp_path / "a.csv", "--split", "valid"], "no images in a split"),
@@ -79,6 +89,22 @@ def test_mistakes_get_one_message_and_lose_nothing(shots, tmp_path):
         assert cause in command("detect", *words, status=2)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["labels.json", "notes.txt", "shots"]
     assert (tmp_path / "labels.json").read_text() == "precious"
+
+
+def test_one_picture_into_the_home_folder(shots, tmp_path, detector, dive):
+    command("detect", shots / "shot0.png", "--out=~/boxes.png", env=os.environ | {"HOME": str(tmp_path)}, cwd=shots)
+    np.testing.assert_array_equal(cv2.imread(str(tmp_path / "boxes.png")), detector(dive.image(0)).draw(dive.image(0)))
+
+
+def test_annotated_pictures_keep_the_size_of_a_large_jpeg_topic(tmp_path, dive):
+    command("make-bag", write_yolo(tmp_path / "data", dive, [0]), tmp_path / "bag", "--frame-size", "2560x1440")
+    command("detect", tmp_path / "bag", "--out", tmp_path / "pictures")
+    assert cv2.imread(str(tmp_path / "pictures/shot000.jpg")).shape == (1440, 2560, 3)
+
+
+def test_evaluate_spares_a_training_run(tmp_path):
+    run = shutil.copytree(STORED_RUN, tmp_path / "run")
+    assert "another command's results" in command("evaluate", "synthetic", "--out", run, status=2)
 
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
@@ -122,7 +148,11 @@ def found_in(output):
 
 
 def test_the_demo_calls_its_dive_synthetic(ros, tmp_path):
+    (tmp_path / "uw_demo").mkdir()
+    for name in ("synthetic_demo_0999.jpg", "mine.jpg"):
+        (tmp_path / "uw_demo" / name).touch()
     output = command("demo", "--frames", 30, cwd=tmp_path)
+    assert (tmp_path / "uw_demo/mine.jpg").exists() and not (tmp_path / "uw_demo/synthetic_demo_0999.jpg").exists()
     assert "synthetic dive" in output and len(found_in(output)) >= 3
     assert cv2.imread(str(tmp_path / "uw_demo/synthetic_demo_0000.jpg")).shape == (720, 1280, 3)
 
@@ -139,3 +169,17 @@ def test_the_demo_finds_all_four_animals_in_real_footage(ros, data, tmp_path):
         truth,
     )
     assert len(list(tmp_path.glob("demo_*.jpg"))) >= 5
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("--ros-args -p confidance:=0.4", "Write confidence"),
+        ("--ros-args -p image_topic:=/front/image_raw", "Write image_topics"),
+        ("--ros-args model:=yolov8-mu", "-p NAME:=VALUE"),
+        ("--ros-args -p confidence=0.4", "-p NAME:=VALUE"),
+        ("--model yolov8-mu", "--ros-args -p NAME:=VALUE"),
+    ],
+)
+def test_the_node_refuses_mistyped_parameters(ros, words, remedy):
+    assert remedy in command("node", *words.split(), status=2)

@@ -103,6 +103,7 @@ def test_thresholds_and_classes(dive):
     detector, image = Detector.load(), dive.image(0)
     everything = detector(image)
     assert (np.diff(everything.scores) <= 0).all()
+    assert everything[-1].labels == everything.labels[-1:] and everything.labels[0] in repr(everything[0])
     detector.set_thresholds(confidence=0.7)
     assert detector(image).scores.tolist() == everything.scores[everything.scores > 0.7].tolist()
     detector.set_thresholds(confidence=0.25, classes=("ECHINUS",))

@@ -12,7 +12,7 @@ from support import write_frames
 
 from uw_perception.errors import ConfigError
 from uw_perception.files import share_dir
-from uw_perception.launching import camera_topics, given_parameters, write_rviz_config
+from uw_perception.launching import camera_topics, check_command_line, given_parameters, write_rviz_config
 
 
 def test_only_given_arguments_become_parameters():
@@ -25,6 +25,12 @@ def test_only_given_arguments_become_parameters():
     }
     with pytest.raises(ConfigError, match="confidence"):
         given_parameters({"confidence": "high"})
+
+
+def test_a_misspelt_argument_is_refused_and_another_nodes_is_not():
+    check_command_line(["device_id:=2", "model:=yolov8n", "image_topic:=/a", "image_topics:=/b"])
+    with pytest.raises(ConfigError, match="Write image_topics"):
+        check_command_line(["image_topic:=/a"])
 
 
 def test_topics_come_from_the_arguments_then_the_file_then_the_default(tmp_path):

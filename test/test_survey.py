@@ -106,7 +106,7 @@ def test_empty_water(tmp_path):
     cv2.imwrite(str(tmp_path / "black.png"), np.zeros((360, 640, 3), np.uint8))
     command("survey", tmp_path / "black.png", "--out", tmp_path / "out")
     assert {row["individuals"] for row in table(tmp_path / "out/counts.csv")} == {"0"}
-    assert "wrote 1 frames" in command("extract", tmp_path / "black.png", "--out", tmp_path / "picked")
+    assert "wrote 1 frame" in command("extract", tmp_path / "black.png", "--out", tmp_path / "picked")
 
 
 def test_picks_are_sharp_distinct_and_doubted():
@@ -167,9 +167,10 @@ def corrected(folder, transect, form):
 
 def test_yolo_labels_make_the_round_trip(bag, transect, tmp_path):
     command("extract", bag, "--count", 10, "--out", tmp_path / "to_label")
-    assert "no YOLO, Pascal VOC or COCO labels" in command(
-        "evaluate", tmp_path / "to_label", "--out", tmp_path / "x", status=2
-    )
+    assert "model-labelled" in command("evaluate", tmp_path / "to_label", "--out", tmp_path / "x", status=2)
+    as_written = tmp_path / "to_label/annotations/instances_default.json"
+    command("evaluate", bag, "--labels", as_written, "--out", tmp_path / "x")
+    assert "only agreement with that model" in (tmp_path / "x/report.html").read_text()
     labels = corrected(tmp_path / "to_label", transect, "yolo")
     command("evaluate", bag, "--labels", labels, "--out", tmp_path / "scores", "--min-map50", 0.7)
     assert json.loads((tmp_path / "scores/metrics.json").read_text())["frames"] == 10

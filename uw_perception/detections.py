@@ -56,13 +56,26 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> Detections:
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice | int) -> Detections:
+        """Some of the boxes. A single number gives a `Detections` of one."""
+        rows = np.array([rows]) if isinstance(rows, (int, np.integer)) else rows
         track_ids = None if self.track_ids is None else self.track_ids[rows]
         return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], self.names, track_ids)
 
     def __iter__(self) -> Iterator[tuple[list[float], float, str]]:
         """Yield `(xyxy, score, class name)` as plain Python values."""
         return zip(self.xyxy.tolist(), self.scores.tolist(), self.labels, strict=True)
+
+    def __repr__(self) -> str:
+        rows = (f"\n  {label} {score:.2f} at {[round(value) for value in xyxy]}" for xyxy, score, label in self)
+        return f"Detections({len(self)}){''.join(rows)}"
+
+    def draw(self, image: Image) -> Image:
+        """A copy of the BGR picture in which these were found, with the boxes on it."""
+        from uw_perception.drawing import annotate
+        from uw_perception.pictures import Picture
+
+        return annotate(Picture.of(image), self)
 
     @property
     def labels(self) -> list[str]:

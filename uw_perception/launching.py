@@ -14,7 +14,7 @@ import yaml
 from uw_perception.errors import ConfigError
 from uw_perception.files import share_dir
 from uw_perception.messages.topics import MARKERS, beside, output_namespaces
-from uw_perception.node_parameters import PARAMETERS
+from uw_perception.node_parameters import PARAMETERS, refuse_misspellings
 
 
 def given_parameters(texts: Mapping[str, str]) -> dict[str, Any]:
@@ -57,6 +57,11 @@ def _file_parameters(params_file: str, namespace: str) -> dict[str, Any]:
             f"{params_file} has no section for {node}. Put the parameters under `/**:` and `ros__parameters:`."
         )
     return {name: value for values in ours for name, value in values.items()}
+
+
+def check_command_line(words: Sequence[str]) -> None:
+    """`words` are the `name:=value` given to `ros2 launch`, which ignores a name that it does not know."""
+    refuse_misspellings([word.partition(":=")[0] for word in words])
 
 
 def camera_topics(given: Mapping[str, Any], params_file: str, namespace: str) -> tuple[list[str], list[str]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,3 +104,11 @@ _TABLE = (
     Parameter("autostart", True, "Configure and activate without a lifecycle manager"),
 )
 PARAMETERS = {parameter.name: parameter for parameter in _TABLE}
+
+
+def refuse_misspellings(given: Collection[str]) -> None:
+    """ROS ignores a name that no node declares. Other names must pass, as nodes share files and launch arguments."""
+    unset = PARAMETERS.keys() - given
+    for name in given:
+        if name not in PARAMETERS and (meant := difflib.get_close_matches(name, unset, 1, cutoff=0.85)):
+            raise ConfigError(f"There is no parameter {name}. Write {meant[0]}; if {name} is another node's, set both.")

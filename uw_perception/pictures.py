@@ -29,6 +29,10 @@ class Picture(NamedTuple):
     def of(cls, image: Image) -> Picture:
         return cls(image, (image.shape[1], image.shape[0]))
 
+    @property
+    def is_whole(self) -> bool:
+        return self.pixels.shape[1::-1] == self.size_wh
+
 
 class Probe(NamedTuple):
     format: str

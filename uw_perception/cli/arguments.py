@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uw_perception import options
-from uw_perception.errors import ConfigError
 from uw_perception.node_parameters import PARAMETERS
 
 if TYPE_CHECKING:
@@ -50,8 +49,14 @@ def add_node_options(parser: argparse.ArgumentParser, *names: str) -> None:
         if parameter.limits:
             kind = number(type(parameter.default), *parameter.limits)
         choices = parameter.choices or None
+        metavar = "A,B" if parameter.is_list else None
         parser.add_argument(
-            f"--{name.replace('_', '-')}", type=kind, default=parameter.default, choices=choices, help=parameter.help
+            f"--{name.replace('_', '-')}",
+            metavar=metavar,
+            type=kind,
+            default=parameter.default,
+            choices=choices,
+            help=parameter.help,
         )
 
 
@@ -92,10 +97,6 @@ def add_class_map(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_overwrite(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace an output that exists")
-
-
 def detector_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in (*options.RUNTIME, *options.THRESHOLDS) if name in arguments}
 
@@ -117,17 +118,3 @@ def load_truth(arguments: argparse.Namespace) -> Truth:
 
     source = load_source(arguments, preferred_split="valid")
     return open_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)
-
-
-def is_occupied(path: Path) -> bool:
-    return any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
-
-
-def require_free(out: Path, source: str, *, overwrite: bool) -> None:
-    """Refuse to write over the input at all, and over anything else unless asked to."""
-    if not is_occupied(out):
-        return
-    if Path(source).exists() and Path(source).resolve().is_relative_to(out.resolve()):
-        raise ConfigError(f"Writing to {out} could destroy the input. Choose another --out.")
-    if not overwrite:
-        raise ConfigError(f"{out} exists. Choose another name, or add --overwrite.")

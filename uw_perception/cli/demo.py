@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.printing import progress, tally
+from uw_perception.cli import destinations
+from uw_perception.cli.printing import counted, progress, tally
 from uw_perception.options import THRESHOLDS
 
 _PICTURES = {"annotated_size": 1280, "annotated_rate": 3.0}
@@ -28,10 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser, nargs="?", default="synthetic")
     parser.add_argument(
         "--out",
-        type=Path,
+        type=destinations.out_folder,
         default=Path("uw_demo"),
         metavar="DIR",
-        help="the folder for the pictures (default: uw_demo)",
+        help="the folder for the pictures, which replace an earlier demo's (default: uw_demo)",
     )
     parser.add_argument(
         "--frames", type=shared.number(int, 1, 10**6), default=300, help="the most frames to play (default: 300)"
@@ -50,6 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
     out: Path = arguments.out
     out.mkdir(parents=True, exist_ok=True)
     prefix = "synthetic_demo" if arguments.source == "synthetic" else "demo"
+    for earlier in out.glob(f"{prefix}_{'[0-9]' * 4}.jpg"):
+        earlier.unlink()
     saved: list[Path] = []
 
     def save(message: Any) -> None:
@@ -70,4 +73,4 @@ def run(arguments: argparse.Namespace) -> None:
     counts = collections.Counter(label for _, detections in rig.replies.values() for label in detections.labels)
     latency = statistics.median([seconds for seconds, _ in rig.replies.values()] or [float("nan")])
     print(f"The node answered {len(rig.replies)} of {len(stamps)} frames in a median of {latency * 1000:.1f} ms.")
-    print(f"{source.name}: {tally(counts)}.\n{len(saved)} annotated pictures are in {out}")
+    print(f"{source.name}: {tally(counts)}.\nWrote {counted(len(saved), 'annotated picture')} to {out}")

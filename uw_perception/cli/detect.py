@@ -6,6 +6,7 @@ The ending of --out chooses the format:
   .csv     one row a detection
   .mcap    a bag with the frames and their Detection2DArray
   .mp4     annotated video
+  .jpg     one annotated picture; also .png
   none     a folder of annotated pictures
 
   uw-perception detect dive.mkv --out dive.csv
@@ -17,17 +18,17 @@ from __future__ import annotations
 import argparse
 import collections
 import time
-from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.printing import progress, tally
+from uw_perception.cli import destinations
+from uw_perception.cli.printing import counted, progress, tally
 from uw_perception.options import THRESHOLDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="where to write")
-    shared.add_overwrite(parser)
+    parser.add_argument("--out", type=destinations.out_path, required=True, metavar="PATH", help="where to write")
+    destinations.add_overwrite(parser)
     shared.add_model(parser)
     shared.add_node_options(parser, *THRESHOLDS)
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     from uw_perception.inference.streaming import detect_source
     from uw_perception.outputs.writers import open_writer
 
-    shared.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
+    destinations.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
     source = shared.load_source(arguments)
     detector = shared.load_detector(arguments)
     counts: collections.Counter[str] = collections.Counter()
@@ -46,5 +47,5 @@ def run(arguments: argparse.Namespace) -> None:
             write(frame, picture, detections)
             counts.update(detections.labels)
             frames += 1
-    rate = frames / (time.perf_counter() - started)
-    print(f"{source.name}: {frames} frames at {rate:.0f} a second, {tally(counts)}. Wrote {arguments.out}")
+    seconds = time.perf_counter() - started
+    print(f"{source.name}: {counted(frames, 'frame')} in {seconds:.1f} s, {tally(counts)}. Wrote {arguments.out}")

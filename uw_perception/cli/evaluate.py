@@ -14,11 +14,11 @@ from __future__ import annotations
 import argparse
 import functools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uw_perception import options
 from uw_perception.cli import arguments as shared
+from uw_perception.cli import destinations
 from uw_perception.cli.printing import progress
 from uw_perception.errors import ConfigError
 
@@ -31,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     fraction = shared.number(float, 0, 1)
     shared.add_source(parser)
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="where to write; earlier results there are replaced"
+        "--out",
+        type=destinations.out_folder,
+        required=True,
+        metavar="DIR",
+        help="where to write; an earlier evaluation there is replaced",
     )
     shared.add_labels(parser)
     shared.add_class_map(parser)
@@ -138,6 +142,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError("--live runs a model, and --detections scores a recording. To compare the two, add --model.")
     if arguments.labels and arguments.labels.resolve() == (arguments.out / "detections.json").resolve():
         raise ConfigError(f"Writing to {arguments.out} would replace the labels. Choose another --out.")
+
+    present = {file.name for file in arguments.out.glob("*")}
+    if "checkpoint.safetensors" in present or (
+        {"report.html", "detections.json"} & present and "metrics.json" not in present
+    ):
+        raise ConfigError(
+            f"{arguments.out} holds another command's results, which would be lost. Choose another --out."
+        )
 
     from uw_perception.evaluation.report import summarise, write_results
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from uw_perception import options
 from uw_perception.cli import arguments as shared
+from uw_perception.cli import destinations
 from uw_perception.errors import ConfigError
 
 
@@ -25,12 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a layer's number, a part such as 9.cv2, before-simam or after-simam; may repeat",
     )
     parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="a .jpg or .png (default: IMAGE's name with _gradcam.jpg, here)"
+        "--out",
+        type=destinations.out_path,
+        metavar="FILE",
+        help="a .jpg or .png (default: IMAGE's name with _gradcam.jpg, here)",
     )
     parser.add_argument(
         "--pooled", action="store_true", help="average gradients over the picture, as Grad-CAM does for a classifier"
     )
-    shared.add_overwrite(parser)
+    destinations.add_overwrite(parser)
     parser.add_argument("--model", default=options.DEFAULT_MODEL, help="a shipped model or a file")
     shared.add_node_options(parser, "confidence")
 
@@ -39,18 +43,15 @@ def run(arguments: argparse.Namespace) -> None:
     out = arguments.out or Path(f"{arguments.image.stem}_gradcam.jpg")
     if out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise ConfigError("--out must end in .jpg or .png.")
-    shared.require_free(out, str(arguments.image), overwrite=arguments.overwrite)
+    destinations.require_free(out, str(arguments.image), overwrite=arguments.overwrite)
 
-    import cv2
-
-    from uw_perception.files import atomic_path
     from uw_perception.inference.detector import Detector
     from uw_perception.inference.explaining import explain
+    from uw_perception.outputs.picture import write_picture
     from uw_perception.sources.stills import load_still
 
     picture = load_still(arguments.image)
     detector = Detector.load(arguments.model, device="cpu", backend="torch", confidence=arguments.confidence)
     class_name, sheet = explain(detector, picture, arguments.class_name, arguments.layer, pooled=arguments.pooled)
-    with atomic_path(out) as scratch:
-        scratch.write_bytes(cv2.imencode(out.suffix.lower(), sheet)[1].tobytes())
+    write_picture(out, sheet)
     print(f"Wrote Grad-CAM for {class_name} to {out}")

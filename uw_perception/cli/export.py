@@ -10,9 +10,9 @@ With --out, the ONNX file has YOLOv8's usual layout: `images`, RGB from 0 to 1, 
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from uw_perception.cli import arguments as shared
+from uw_perception.cli import destinations
 from uw_perception.errors import BackendError, ConfigError
 
 
@@ -24,15 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WxH",
         help="a camera's size (default: 1920x1080)",
     )
-    parser.add_argument("--out", type=Path, metavar="FILE.onnx", help="write ONNX instead")
-    shared.add_overwrite(parser)
+    parser.add_argument("--out", type=destinations.out_path, metavar="FILE.onnx", help="write ONNX instead")
+    destinations.add_overwrite(parser)
     shared.add_model(parser)
 
 
 def _write_onnx(arguments: argparse.Namespace, sizes: list[tuple[int, int]]) -> None:
     if arguments.out.suffix != ".onnx" or len(sizes) > 1:
         raise ConfigError("--out takes a file that ends in .onnx, and one --frame-size.")
-    shared.require_free(arguments.out, arguments.model, overwrite=arguments.overwrite)
+    destinations.require_free(arguments.out, arguments.model, overwrite=arguments.overwrite)
 
     from uw_perception.files import atomic_path
     from uw_perception.inference.letterbox import Letterbox

@@ -9,17 +9,19 @@ they let the corrected labels go into `train`, and into `evaluate` against the o
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.printing import progress
+from uw_perception.cli import destinations
+from uw_perception.cli.printing import counted, progress
 from uw_perception.errors import ConfigError
 from uw_perception.options import THRESHOLDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the frames")
+    parser.add_argument(
+        "--out", type=destinations.out_folder, required=True, metavar="DIR", help="a new folder for the frames"
+    )
     parser.add_argument(
         "-n", "--count", type=shared.number(int, 1, 5000), default=100, help="how many frames, at most (default: 100)"
     )
@@ -32,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     from uw_perception.survey.picking import DOUBT_CONFIDENCE, Picker
     from uw_perception.survey.task import ANNOTATIONS, IMAGES, write_task
 
-    if shared.is_occupied(arguments.out):
+    if destinations.is_occupied(arguments.out):
         raise ConfigError(f"{arguments.out} is not empty, and may hold corrected labels. Choose another --out.")
     source, detector = shared.load_source(arguments), shared.load_detector(arguments)
     detector.set_thresholds(confidence=min(arguments.confidence, DOUBT_CONFIDENCE))
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     task = write_task(arguments.out, source, picks, model=detector.model.name, confidence=arguments.confidence)
     written = len(list(progress(task, len(picks), "Writing")))
     print(
-        f"{source.name}: wrote {written} frames"
+        f"{source.name}: wrote {counted(written, 'frame')}"
         + ("; any others are blurred or nearly the same." if written < arguments.count else ".")
     )
     print(

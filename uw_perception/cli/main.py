@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from uw_perception import __version__
 from uw_perception.cli.printing import log_to_terminal
-from uw_perception.errors import UwPerceptionError
+from uw_perception.errors import ConfigError, UwPerceptionError
 from uw_perception.options import USER_ERROR_STATUS
 
 COMMANDS = (
@@ -56,20 +58,41 @@ def _interrupt(_signal: int, _frame: object) -> None:
     raise KeyboardInterrupt
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    """The shell leaves the tilde in `--out=~/x` alone, which would make a folder called `~`."""
+    parser = build_parser()
+    cut = words.index("--ros-args") if "--ros-args" in words and words[0] in _TAKE_ROS_ARGUMENTS else len(words)
+    own = [re.sub(r"(?:^|(?<==))~/", lambda _: os.path.expanduser("~/"), word) for word in words[:cut]]
+    options, unknown = parser.parse_known_args(own, argparse.Namespace(ros_arguments=words[cut:]))
+    if unknown:
+        remedy = (
+            "Write --ros-args -p NAME:=VALUE."
+            if options.command == "node"
+            else "Join a list with commas, and quote a path with spaces."
+        )
+        if options.command != "node" and unknown[0].startswith("-"):
+            remedy = f"See `uw-perception {options.command} --help`."
+        raise ConfigError(f"{options.command} does not take `{' '.join(unknown)}`. {remedy}")
+    return options
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    cut = words.index("--ros-args") if "--ros-args" in words and words[0] in _TAKE_ROS_ARGUMENTS else len(words)
-    options = build_parser().parse_args(words[:cut], argparse.Namespace(ros_arguments=words[cut:]))
+    os.environ.setdefault("YOLO_VERBOSE", "false")
     log_to_terminal()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
+        options = _parse(words)
         return options.run(options) or 0
     except (UwPerceptionError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return USER_ERROR_STATUS
     except KeyboardInterrupt:
-        return 0 if options.command in _TAKE_ROS_ARGUMENTS else 130  # those run until they are stopped
+        if words[0] in _TAKE_ROS_ARGUMENTS:  # those run until they are stopped
+            return 0
+        print("\nStopped. Files that were unfinished have not been kept.", file=sys.stderr)
+        return 130
 
 
 def _alias(command: str) -> Callable[[], int]:

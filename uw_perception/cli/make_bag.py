@@ -10,17 +10,20 @@ A dataset gives its valid split unless --split says otherwise.
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.printing import progress
+from uw_perception.cli import destinations
+from uw_perception.cli.printing import counted, progress
 from uw_perception.errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
     parser.add_argument(
-        "out", type=Path, metavar="OUT", help="the new bag: a folder, or a bare file if it ends in .mcap"
+        "out",
+        type=destinations.out_path,
+        metavar="OUT",
+        help="the new bag: a folder, or a bare file if it ends in .mcap",
     )
     shared.add_labels(parser)
     parser.add_argument(
@@ -37,11 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from uw_perception.outputs.labelled_bag import write_labelled_bag
 
-    if shared.is_occupied(arguments.out):
+    if destinations.is_occupied(arguments.out):
         raise ConfigError(f"{arguments.out} exists, and a bag is never overwritten. Choose another name.")
     truth = shared.load_truth(arguments)
     frames = write_labelled_bag(
         truth, arguments.out, compressed=not arguments.raw, size_wh=arguments.frame_size, rate=arguments.rate
     )
     labelled = list(progress(frames, truth.source.count))
-    print(f"Wrote {len(labelled)} frames of {truth.source.name}, {sum(labelled)} with ground truth, to {arguments.out}")
+    print(
+        f"{truth.source.name}: {counted(len(labelled), 'frame')}, {sum(labelled)} with ground truth. Wrote {arguments.out}"
+    )

@@ -29,11 +29,20 @@ def log_to_terminal() -> None:
     log.setLevel(logging.INFO)
 
 
+class _WholeLines:
+    """A log file gets each state of a bar as a line of its own."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
 def progress(items: Iterable[Any] | None, total: int | None, description: str | None = None, **options: Any) -> Any:
     """A tqdm bar. In a log file it appears only for long work, and is redrawn rarely."""
     from tqdm import tqdm
 
     delay, interval = (0, 0.2) if sys.stderr.isatty() else (10, 10)
+    options["file"] = sys.stderr if sys.stderr.isatty() else _WholeLines()
     return tqdm(
         items,
         description,
@@ -47,6 +56,10 @@ def progress(items: Iterable[Any] | None, total: int | None, description: str | 
     )
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def tally(counts: collections.Counter[str]) -> str:
     listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-    return f"{counts.total()} detections" + (f" ({listed})" if listed else "")
+    return counted(counts.total(), "detection") + (f" ({listed})" if listed else "")

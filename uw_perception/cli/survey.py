@@ -10,10 +10,10 @@ sightings carry the vehicle's position.
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.printing import progress
+from uw_perception.cli import destinations
+from uw_perception.cli.printing import counted, progress
 from uw_perception.errors import ConfigError
 from uw_perception.options import THRESHOLDS
 
@@ -22,8 +22,10 @@ MIN_FRAMES = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the results")
-    shared.add_overwrite(parser)
+    parser.add_argument(
+        "--out", type=destinations.out_folder, required=True, metavar="DIR", help="a new folder for the results"
+    )
+    destinations.add_overwrite(parser)
     parser.add_argument(
         "--min-frames",
         type=shared.number(int, 1, 10**6),
@@ -44,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     from uw_perception.survey.counting import Survey
     from uw_perception.survey.report import SurveyWriter
 
-    shared.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
+    destinations.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
     source = shared.load_source(arguments)
     if arguments.position_topic and not isinstance(source, BagCamera):
         raise ConfigError(f"--position-topic names a topic, but {source.name} is not a bag.")
@@ -62,7 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
     writer = SurveyWriter(survey, source, positions)
     writer.write_tables(arguments.out)
     writer.write_report(arguments.out, f"{detector.model.name} at confidence {arguments.confidence}")
-    print(f"{source.name}: {survey.frames} frames\n  {'class':<20}{'individuals':>12}{'MaxN':>6}")
+    print(f"{source.name}: {counted(survey.frames, 'frame')}")
+    print(f"  {'class':<20}{'individuals':>12}{'MaxN':>6}" if survey.individuals else "  No individuals were found.")
     for name, count in zip(survey.names, writer.counts, strict=True):
         if count.individuals:
             print(f"  {name:<20}{count.individuals:>12}{count.max_n:>6}")

@@ -16,11 +16,13 @@ import argparse
 import dataclasses
 import logging
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uw_perception.cli import arguments as shared
+from uw_perception.cli import destinations
 from uw_perception.cli.printing import progress
 from uw_perception.errors import ConfigError
 from uw_perception.options import DEFAULT_MODEL
@@ -33,7 +35,9 @@ _RECIPE_OPTIONS = ("start", "architecture", "epochs", "minutes", "batch", "image
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="PATH", help="a dataset, or a bag or video with labels")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the run")
+    parser.add_argument(
+        "--out", type=destinations.out_folder, required=True, metavar="DIR", help="a new folder for the run"
+    )
     parser.add_argument("--resume", action="store_true", help="continue the run in --out from its last checkpoint")
     parser.add_argument(
         "--recipe",
@@ -120,7 +124,7 @@ def run(arguments: argparse.Namespace) -> int:
         logging.getLogger(f"uw_perception.{chatty}").setLevel(logging.WARNING)
 
     from uw_perception.training import running
-    from uw_perception.training.checkpoint import load_checkpoint
+    from uw_perception.training.checkpoint import FILE_NAME, load_checkpoint
     from uw_perception.training.dataset import DataOptions
     from uw_perception.training.loop import BEST
     from uw_perception.training.recipe import load_recipe
@@ -147,7 +151,8 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.out, state, tensors, bars, device=arguments.device, compiled=arguments.compile
         )
     except KeyboardInterrupt:
-        print(f"\nStopped. Continue with: uw-perception train --out {arguments.out} --resume")
+        if (arguments.out / FILE_NAME).exists():
+            print(f"\nContinue with: uw-perception train --out {shlex.quote(str(arguments.out))} --resume")
         raise
     finally:
         bars.close()

@@ -82,7 +82,7 @@ class Pairing:
         if not any(len(frame.truth) for frame in self._scored):
             raise SourceError(f"{self.source.name} has no labelled objects of the scored classes, so there is no mAP.")
         ignored = [
-            f"The labels have no {', '.join(names):.200}, so {detector}'s detections of those are not scored."
+            f"{detector}'s {', '.join(names):.200} are not scored: the labels lack them, or --classes leaves them out."
             for detector, own in self._detectors
             if (names := self._classes.unscored(own))
         ]

@@ -176,5 +176,8 @@ class Detector:
 def _checked(image: Image) -> Picture:
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
         given = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-        raise FrameError(f"Expected a uint8 BGR array of shape (height, width, 3), not {given}.")
+        raise FrameError(
+            f"Expected a uint8 BGR array of shape (height, width, 3), not {given}. `cv2.imread(path)` gives one, or "
+            "None if the path is wrong; `cv2.cvtColor` converts grey or RGB."
+        )
     return Picture.of(image)

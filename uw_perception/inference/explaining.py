@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 
 import cv2
@@ -13,6 +14,8 @@ from uw_perception.inference.detector import Detector
 from uw_perception.networks.gradcam import default_layers, grad_cam
 from uw_perception.networks.network import load_network
 from uw_perception.pictures import Picture
+
+log = logging.getLogger(__name__)
 
 
 def explain(
@@ -28,6 +31,8 @@ def explain(
     layers = layers or default_layers(network)
     plain = resized(picture.pixels, detector.image_size, enlarge=True)
     shown = found[(found.class_ids == class_id) & (found.scores > confidence)]
+    if not len(shown):
+        log.warning("No %s scores above %s here, so the maps explain the best guess at one.", name, confidence)
     panels = {found.names[class_id]: annotate(picture, shown, detector.image_size, enlarge=True)}
     heats = grad_cam(network, box.canvas(picture.pixels), class_id, layers, confidence, pooled=pooled)
     for layer, heat in zip(layers, heats, strict=True):

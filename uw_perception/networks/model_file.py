@@ -20,6 +20,7 @@ from uw_perception.subprocesses import call_with_torch
 
 FORMAT_VERSION = 1
 METADATA_KEY = "uw_perception"
+CHECKPOINT_KEY = "uw_perception_checkpoint"
 MAX_FILE_BYTES = 2**30
 MAX_CLASSES = 10_000
 
@@ -52,6 +53,10 @@ def shipped_models() -> dict[str, Path]:
 
 
 def _read(path: Path) -> bytes:
+    if path.is_dir():
+        raise ModelError(f"it is a folder. The model of a training run is {path / 'best.safetensors'}.")
+    if path.suffix.lower() in (".onnx", ".engine"):
+        raise ModelError("exports are for other programs. Give the .safetensors or .pt file that it was made from.")
     if not path.is_file():
         raise ModelError(
             f"there is no such file. Give a .safetensors or .pt file, or one of {', '.join(shipped_models())}."
@@ -67,6 +72,8 @@ def _describe(path: Path, name: str, sha256: str, content_sha256: str) -> ModelF
             metadata = file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise ModelError(f"it is truncated or not a model ({error}). Give a whole .safetensors or .pt file.") from error
+    if CHECKPOINT_KEY in metadata:
+        raise ModelError(f"it is for `train --resume`. The run's model is {path.with_name('best.safetensors')}.")
     if METADATA_KEY not in metadata:
         raise ModelError("it holds tensors but no architecture or class names, so uw_perception did not write it.")
     try:
@@ -92,8 +99,8 @@ def _describe(path: Path, name: str, sha256: str, content_sha256: str) -> ModelF
     return model
 
 
-def is_checkpoint(path: str | os.PathLike[str]) -> bool:
-    """Whether this is an Ultralytics file, which takes seconds to open the first time."""
+def is_ultralytics_file(path: str | os.PathLike[str]) -> bool:
+    """Such a file takes seconds to open the first time."""
     return Path(path).suffix.lower() in (".pt", ".pth") and os.path.isfile(os.path.expanduser(path))
 
 
@@ -105,7 +112,7 @@ def open_model(name_or_path: str | os.PathLike[str]) -> ModelFile:
         sha256 = hashlib.sha256(content).hexdigest()
         if content.startswith(b"version https://git-lfs"):
             raise ModelError("it is a Git LFS pointer, not the weights. Run `git lfs pull`.")
-        if not is_checkpoint(path):
+        if not is_ultralytics_file(path):
             return _describe(path.absolute(), path.stem, sha256, sha256)
         convert = functools.partial(call_with_torch, "uw_perception.networks.ultralytics_file:convert", path)
         converted = cached((sha256, FORMAT_VERSION), ".safetensors", convert)

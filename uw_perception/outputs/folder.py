@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from uw_perception.detections import Detections
-from uw_perception.drawing import annotate
+from uw_perception.outputs.picture import full_annotated
 from uw_perception.outputs.writers import Write
 from uw_perception.pictures import Picture, encode_jpeg
 from uw_perception.sources.source import Frame
@@ -23,6 +23,6 @@ def writer(folder: Path, _class_names: Sequence[str]) -> Iterator[Write]:
         while stem in taken:
             stem += f"_{frame.index}"
         taken.add(stem)
-        (folder / f"{stem}.jpg").write_bytes(encode_jpeg(annotate(picture, detections)))
+        (folder / f"{stem}.jpg").write_bytes(encode_jpeg(full_annotated(frame, picture, detections)))
 
     yield write

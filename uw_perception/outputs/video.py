@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 
 from uw_perception.detections import Detections, Image
-from uw_perception.drawing import annotate
 from uw_perception.files import atomic_path
+from uw_perception.outputs.picture import full_annotated
 from uw_perception.outputs.writers import Write
 from uw_perception.pictures import Picture
 from uw_perception.sources.source import Frame
@@ -39,7 +39,7 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
 
         def write(frame: Frame, picture: Picture, detections: Detections) -> None:
             nonlocal start_ns, tick
-            image = annotate(picture, detections)
+            image = full_annotated(frame, picture, detections)
             if start_ns is None:
                 start_ns = frame.time_ns
                 stream.height, stream.width = (side + side % 2 for side in image.shape[:2])

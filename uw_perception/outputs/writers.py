@@ -14,7 +14,16 @@ from uw_perception.sources.source import Frame
 
 Write = Callable[[Frame, Picture, Detections], None]
 
-_MODULES = {".json": "coco", ".csv": "table", ".mcap": "bag", ".mp4": "video", "": "folder"}
+_MODULES = {
+    ".json": "coco",
+    ".csv": "table",
+    ".mcap": "bag",
+    ".mp4": "video",
+    ".jpg": "picture",
+    ".jpeg": "picture",
+    ".png": "picture",
+    "": "folder",
+}
 
 
 def open_writer(path: Path, class_names: Sequence[str]) -> AbstractContextManager[Write]:
@@ -22,9 +31,7 @@ def open_writer(path: Path, class_names: Sequence[str]) -> AbstractContextManage
     suffix = "" if path.is_dir() else path.suffix.lower()
     if suffix not in _MODULES:
         raise ConfigError(
-            f"Cannot write a {suffix} file. Use .json, .csv, .mcap, .mp4, or a folder name without a dot."
+            f"Cannot write a {suffix} file. Use .json, .csv, .mcap, .mp4, .jpg, .png, or a folder name without a dot."
         )
-    writer: AbstractContextManager[Write] = importlib.import_module(f"{__package__}.{_MODULES[suffix]}").writer(
-        path, class_names
-    )
-    return writer
+    module = importlib.import_module(f"{__package__}.{_MODULES[suffix]}")
+    return module.writer(path, class_names)

@@ -35,6 +35,7 @@ class Camera:
         self._node, self._tracker = node, Tracker()
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._detections = node.create_publisher(Detection2DArray, topics.beside(namespace, topics.DETECTIONS), 10)
+        self.output_name = self._detections.topic_name
         self._labels = node.create_publisher(LabelInfo, topics.beside(namespace, topics.LABEL_INFO), latched)
         self.pictures = PictureOutputs(node, namespace, settings)
         self.ranging = None

@@ -14,7 +14,7 @@ from rclpy.parameter import Parameter
 from uw_perception.errors import ConfigError, UwPerceptionError
 from uw_perception.inference.detector import Detector
 from uw_perception.inference.hardware import free_device_memory
-from uw_perception.networks.model_file import is_checkpoint, open_model
+from uw_perception.networks.model_file import is_ultralytics_file, open_model
 from uw_perception.node_parameters import PARAMETERS
 from uw_perception.ros import parameters
 from uw_perception.ros.camera import Camera, camera_plan
@@ -121,7 +121,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         if changes.keys() & MODEL_SETTINGS:
             if self._change is not None:
                 raise ConfigError(f"{self._change.wanted['model']} is still loading. Try again when it is done.")
-            if not is_checkpoint(wanted["model"]):  # what takes no time to check is refused at once
+            if not is_ultralytics_file(wanted["model"]):  # what takes no time to check is refused at once
                 open_model(wanted["model"])
             self._change = ModelChange(wanted, filter(None, (camera.size_wh for camera in self._cameras)))
             wanted["classes"] = self._detector.thresholds.classes  # they may be the new model's

@@ -10,7 +10,7 @@ from rclpy.node import Node
 
 from uw_perception.errors import ConfigError
 from uw_perception.inference.postprocess import Thresholds
-from uw_perception.node_parameters import PARAMETERS, Parameter
+from uw_perception.node_parameters import PARAMETERS, Parameter, refuse_misspellings
 from uw_perception.options import THRESHOLDS
 
 Settings = dict[str, Any]
@@ -31,13 +31,17 @@ def _descriptor(parameter: Parameter) -> ParameterDescriptor:
 
 def declare(node: Node) -> Settings:
     """Declare every parameter and return its checked value."""
+    refuse_misspellings(node._parameter_overrides)  # rclpy has no public list of them
     try:
-        return {
+        settings = {
             name: parameter.parse(node.declare_parameter(name, parameter.default, _descriptor(parameter)).value)
             for name, parameter in PARAMETERS.items()
         }
     except ParameterException as error:
         raise ConfigError(str(error.args[0])) from error
+    if others := [name for name in node._parameter_overrides if not node.has_parameter(name)]:
+        node.get_logger().warning(f"These are not parameters of this node, and have no effect: {', '.join(others)}.")
+    return settings
 
 
 def thresholds(settings: Settings) -> Thresholds:

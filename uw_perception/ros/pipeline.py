@@ -74,6 +74,8 @@ class Pipeline:
             camera.publish_detections(detections, message.header)
             camera.health.processed(received_at)
             self._hand_on(camera, message, picture, detections)
+            if camera.health.counts["processed"] == 1:
+                self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
 
     def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
         if camera.ranging:

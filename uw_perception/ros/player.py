@@ -95,6 +95,7 @@ def replay(
             while not player.has_listener():
                 time.sleep(0.05)
         time.sleep(_MATCHING_SECONDS)  # the subscriber's side of the match may lag
+        log.info("Playing %s on %s.", source.name, node.resolve_topic_name(topic))
         while True:
             for frame, (message, _) in paced(player.messages(source), rate):
                 if ticks is not None:

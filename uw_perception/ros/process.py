@@ -67,7 +67,8 @@ def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
     try:
         rclpy.init(args=["uw_perception", *arguments], signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:
-        raise ConfigError(f"ROS cannot start: {error}") from error
+        remedy = "\nAfter --ros-args, write each parameter as -p NAME:=VALUE." if arguments else ""
+        raise ConfigError(f"ROS cannot start: {error}{remedy}") from error
     try:
         yield
     finally:

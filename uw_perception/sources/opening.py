@@ -64,6 +64,8 @@ def open_source(
         image = Stills(path.parent, [path])
         image.name = path.name
         return image
+    if path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz")):
+        raise SourceError(f"{path} is an archive. Unpack it first.")
     from uw_perception.sources.video import Video
 
     return Video(path)

@@ -14,12 +14,12 @@ from torch import Tensor
 from uw_perception.errors import ConfigError
 from uw_perception.files import atomic_path
 from uw_perception.networks.architecture import Architecture
+from uw_perception.networks.model_file import CHECKPOINT_KEY
 from uw_perception.training.dataset import DataOptions
 from uw_perception.training.recipe import Recipe, make_recipe
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
-_METADATA_KEY = "uw_perception_checkpoint"
 
 
 @dataclass
@@ -46,7 +46,7 @@ class RunState:
 
 
 def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor]) -> None:
-    metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(state)})}
+    metadata = {CHECKPOINT_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(state)})}
     with atomic_path(folder / FILE_NAME) as scratch:
         scratch.write_bytes(
             safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
@@ -59,7 +59,7 @@ def load_checkpoint(folder: Path) -> tuple[RunState, dict[str, Tensor]]:
         raise ConfigError(f"{folder} has no {FILE_NAME}, so there is nothing to resume.")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            saved: dict[str, Any] = json.loads((file.metadata() or {})[_METADATA_KEY])
+            saved: dict[str, Any] = json.loads((file.metadata() or {})[CHECKPOINT_KEY])
         if (version := saved.pop("format_version")) > FORMAT_VERSION:
             raise ConfigError(f"{path} has the format version {version}. Upgrade uw_perception.")
         saved |= {

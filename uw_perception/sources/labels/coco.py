@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,15 +15,20 @@ from uw_perception.sources.text import read_json
 MODEL_LABELLED = "Model-labelled"
 
 
-def is_label_file(file: Path) -> bool:
-    """Whether a JSON file found in a folder is COCO ground truth, rather than a model's boxes or anything else."""
-    if file.suffix.lower() != ".json" or b"categories" not in file.read_bytes().replace(b"\0", b""):
-        return False
-    content = read_json(file)
-    annotations = content.get("annotations") if isinstance(content, dict) else None
-    if not isinstance(annotations, list) or MODEL_LABELLED in str(content.get("info")):
-        return False
-    return not any("score" in item for item in annotations[:1] if isinstance(item, dict))
+def _is_models_work(content: Any) -> bool:
+    scored = any("score" in item for item in content["annotations"][:1] if isinstance(item, dict))
+    return scored or MODEL_LABELLED in str(content.get("info"))
+
+
+def sort_files(files: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """Of the files found in a folder, those with COCO ground truth, and those with a model's boxes."""
+    truth, models = list[Path](), list[Path]()
+    for file in files:
+        if file.suffix.lower() == ".json" and b"categories" in file.read_bytes().replace(b"\0", b""):
+            content = read_json(file)
+            if isinstance(content, dict) and isinstance(content.get("annotations"), list):
+                (models if _is_models_work(content) else truth).append(file)
+    return truth, models
 
 
 def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str], list[Entry]]:
@@ -53,12 +58,18 @@ def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str]
 
 
 def read_coco(files: Mapping[Path, PurePosixPath]) -> LabelSet:
-    names, entries = [], []
+    names, entries, notes = [], [], []
     for file, place in files.items():
+        content = read_json(file)
         try:
-            own_names, own_entries = _entries(file, place.parent / (split_name(file.stem) or ""), read_json(file))
+            own_names, own_entries = _entries(file, place.parent / (split_name(file.stem) or ""), content)
+            if _is_models_work(content):
+                notes.append(
+                    f"The boxes in {file} are model-labelled. Unless a person has corrected them, scores against them "
+                    "show only agreement with that model."
+                )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise SourceError(f"{file} is not a COCO file with images, categories and boxes ({error!r}).") from error
         names += own_names
         entries += own_entries
-    return LabelSet(distinct_names(names), entries)
+    return LabelSet(distinct_names(names), entries, notes)

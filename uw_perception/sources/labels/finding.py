@@ -34,11 +34,11 @@ def find_labels(path: Path, images: Iterable[Path] = ()) -> LabelSet | None:
         for file in ([path] if single else files_under(root, _SUFFIXES))
     }
     texts = {file: place for file, place in files.items() if yolo.is_label_file(file)}
+    models: list[Path] = []
     if not (config and texts):
         xml = {file: place for file, place in files.items() if file.suffix.lower() == ".xml"}
-        json = {
-            f: place for f, place in files.items() if (f.suffix.lower() == ".json" if single else coco.is_label_file(f))
-        }
+        truth, models = ([path], []) if single and path.suffix.lower() == ".json" else coco.sort_files(files)
+        json = {file: files[file] for file in truth}
         if xml and json:
             raise SourceError(f"{path} holds both VOC and COCO labels. Choose with --labels.")
         if xml or json:
@@ -46,4 +46,9 @@ def find_labels(path: Path, images: Iterable[Path] = ()) -> LabelSet | None:
     for folder in {_mirror(parent) for parent in {image.parent for image in images}}:
         if not folder.is_relative_to(root.absolute()) and folder.is_dir():
             texts |= {file: PurePosixPath(file.name) for file in folder.glob("*.txt") if yolo.is_label_file(file)}
+    if models and not texts:
+        raise SourceError(
+            f"The boxes in {models[0]} are model-labelled, and so no ground truth. Give the corrected labels with "
+            "--labels; if you corrected that file in place, name the file itself."
+        )
     return yolo.read_yolo(texts, root, config) if texts else None

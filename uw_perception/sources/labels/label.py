@@ -75,6 +75,7 @@ class Entry:
 class LabelSet:
     names: tuple[str, ...]
     entries: Sequence[Entry]
+    notes: Sequence[str] = ()
 
 
 def finite_numbers(values: Sequence[object]) -> list[float]:

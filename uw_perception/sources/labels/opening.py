@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zipfile
 from pathlib import Path, PurePosixPath
 
 from uw_perception.detections import distinct_names
@@ -54,8 +55,13 @@ def open_truth(source: Source, labels: Path | None = None, *, topic: str | None 
         return _from_synthetic(source)
     stills = source if isinstance(source, Stills) else None
     found = find_labels(labels) if labels else find_labels(stills.path, stills.files) if stills else None
-    if found is None:
-        raise SourceError(
-            f"There are no YOLO, Pascal VOC or COCO labels in {labels or source.name}. Name them with --labels."
+    if found is None and labels:
+        remedy = (
+            "Unpack it first." if zipfile.is_zipfile(labels) else "Give a folder of them, a data.yaml or a COCO file."
         )
+        raise SourceError(f"There are no YOLO, Pascal VOC or COCO labels in {labels}. {remedy}")
+    if found is None:
+        raise SourceError(f"There are no YOLO, Pascal VOC or COCO labels in {source.name}. Name them with --labels.")
+    for note in found.notes:
+        source.note(note)
     return join(source, found, match, map(stills.name_of, stills.files) if stills else ())

@@ -1,0 +1,41 @@
+"""One annotated picture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+
+from uw_perception.detections import Detections, Image
+from uw_perception.drawing import annotate
+from uw_perception.errors import ConfigError
+from uw_perception.files import atomic_path
+from uw_perception.outputs.writers import Write
+from uw_perception.pictures import Picture
+from uw_perception.sources.source import Frame
+
+
+def full_annotated(frame: Frame, picture: Picture, detections: Detections) -> Image:
+    """At the frame's own size, even where the detector was given fewer pixels."""
+    return annotate(picture if picture.is_whole else frame.load(None), detections)
+
+
+def write_picture(path: Path, image: Image) -> None:
+    """In the format that the name's ending says."""
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(cv2.imencode(path.suffix.lower(), image)[1].tobytes())
+
+
+@contextmanager
+def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    images: list[Image] = []
+
+    def write(frame: Frame, picture: Picture, detections: Detections) -> None:
+        if images:
+            raise ConfigError(f"{path} can hold one frame, and there are more. Give --out a folder or an .mp4.")
+        images.append(full_annotated(frame, picture, detections))
+
+    yield write
+    write_picture(path, images[0])
