@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +14,20 @@ from uw_perception.pictures import encode_jpeg
 from uw_perception.sources.seabed import CLASS_NAMES
 from uw_perception.sources.synthetic import SyntheticDive
 
-# Name: the frame size, and the seabed pixels between animals.
-SCENES = {
-    "320×240": ((320, 240), 220),
-    "1080p": ((1920, 1080), 220),
-    "4K": ((3840, 2160), 220),
-    "1080p, empty water": ((1920, 1080), 100_000),
-    "1080p, 300 animals": ((1920, 1080), 39),
+# Name: the frame size, and the seabed's options.
+SCENES: dict[str, tuple[tuple[int, int], dict[str, Any]]] = {
+    "320×240": ((320, 240), {}),
+    "1080p": ((1920, 1080), {}),
+    "4K": ((3840, 2160), {}),
+    "1080p, empty water": ((1920, 1080), {"occupied": 0}),
+    "1080p, 300 animals": ((1920, 1080), {"occupied": 1, "spacing": 54, "smallest": 0.73}),
 }
 _DISTINCT_IMAGES = 100
 
 
 def scene(name: str, frames: int) -> SyntheticDive:
-    size_wh, spacing = SCENES[name]
-    return SyntheticDive(frames, size_wh, spacing=spacing, seed=2027)
+    size_wh, seabed = SCENES[name]
+    return SyntheticDive(frames, size_wh, seed=2027, **seabed)
 
 
 def write_video(dive: SyntheticDive, path: Path) -> None:

@@ -42,7 +42,7 @@ def test_rclpy_reads_what_we_write(count):
 
 
 def test_outputs_go_beside_the_camera():
-    assert output_namespaces(["/a/image_raw", "/b/image_raw/compressed", "/image"], []) == ["/a", "/b", ""]
+    assert output_namespaces(["/a/image_raw", "/b/image_raw/compressed", "/image"], []) == ["/a", "/b", "/"]
     assert output_namespaces(["/a/left", "/a/right"], ["/l", "/r/"]) == ["/l", "/r"]
 
 

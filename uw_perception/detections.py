@@ -105,7 +105,10 @@ def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
 
 def box_iou(a_xyxy: NDArray[np.float32], b_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
     """Intersection over union of every pair: (N, 4) and (M, 4) give (N, M)."""
-    a, b = a_xyxy[:, None], b_xyxy[None]
-    overlap = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    # One plane a coordinate: numpy is several times slower on a short last axis.
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a_xyxy.T[..., None], np.ascontiguousarray(b_xyxy.T)
+    overlap = (np.minimum(ax2, bx2) - np.maximum(ax1, bx1)).clip(0) * (
+        np.minimum(ay2, by2) - np.maximum(ay1, by1)
+    ).clip(0)
+    areas = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1)
     return np.asarray(overlap / np.maximum(areas - overlap, 1e-9), np.float32)

@@ -6,8 +6,11 @@ import platform
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def reuse_large_buffers(*, largest: int, spare: int) -> None:
-    """From now on, buffers up to `largest` bytes come from the heap, which may keep `spare` bytes unused."""
+def reuse_large_buffers(*, largest: int = 32 * 2**20, spare: int = 256 * 2**20) -> None:
+    """From now on, buffers up to `largest` bytes come from the heap, which may keep `spare` bytes unused.
+
+    The defaults suit frames: a 4K one has 25 MB.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, largest)

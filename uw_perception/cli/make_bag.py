@@ -47,6 +47,5 @@ def run(arguments: argparse.Namespace) -> None:
         truth, arguments.out, compressed=not arguments.raw, size_wh=arguments.frame_size, rate=arguments.rate
     )
     labelled = list(progress(frames, truth.source.count))
-    print(
-        f"{truth.source.name}: {counted(len(labelled), 'frame')}, {sum(labelled)} with ground truth. Wrote {arguments.out}"
-    )
+    written = counted(len(labelled), "frame")
+    print(f"Wrote {written} of {truth.source.name}, {sum(labelled)} with ground truth, to {arguments.out}")

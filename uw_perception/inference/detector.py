@@ -26,7 +26,7 @@ from uw_perception.subprocesses import torch_process
 
 log = logging.getLogger(__name__)
 
-MAX_SHAPES = 8
+MAX_SHAPES = 12
 
 
 class Detector:
@@ -110,17 +110,32 @@ class Detector:
     def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
         return Letterbox.for_model(self.model, size_wh, self.image_size)
 
+    def _shape(self, size_wh: tuple[int, int]) -> Shape:
+        return (1, *self.letterbox(size_wh).canvas_hw)
+
+    def would_stall(self, size_wh: tuple[int, int]) -> bool:
+        """Whether a frame of this size would hold other callers up, unless `build_aside` comes first."""
+        return self.backend.builds_slowly and self._shape(size_wh) not in self._runners
+
+    def build_aside(self, size_wh: tuple[int, int]) -> None:
+        backend, shape = self.backend, self._shape(size_wh)
+        if self.would_stall(size_wh):
+            runner = backend.runner(shape)
+            with self._lock:
+                if backend is self.backend:
+                    self._keep(runner)
+
     def prepare(self, size_wh: tuple[int, int]) -> None:
         """Build and cache everything for frames of this size now, however long it takes."""
         with self._lock:
-            self._runner((1, *self.letterbox(size_wh).canvas_hw)).finish_preparing()
+            self._runner(self._shape(size_wh)).finish_preparing()
 
     def __call__(self, image: Image | Picture) -> Detections:
         """Detect in one (height, width, 3) uint8 BGR picture."""
         return self.detect_batch([image])[0]
 
     def detect_batch(self, images: Sequence[Image | Picture]) -> list[Detections]:
-        """Detect in pictures of any sizes. A GPU runs those of one shape together."""
+        """Detect in pictures of any sizes. Those of one shape run together, which is faster."""
         pictures = [image if isinstance(image, Picture) else _checked(image) for image in images]
         with self._lock:
             try:
@@ -137,12 +152,15 @@ class Detector:
         pairs = selection.candidates(self.model, self.device, self.backend.name, "fp32")
         self._select(pairs, [*self.backend.problems, problem])
 
+    def _keep(self, runner: Runner) -> None:
+        self._runners[runner.shape] = runner
+        if len(self._runners) > MAX_SHAPES:
+            self._runners.popitem(last=False)
+        release_free_pages()
+
     def _runner(self, shape: Shape) -> Runner:
         if shape not in self._runners:
-            self._runners[shape] = self.backend.runner(shape)
-            if len(self._runners) > MAX_SHAPES:
-                self._runners.popitem(last=False)
-            release_free_pages()
+            self._keep(self.backend.runner(shape))
         self._runners.move_to_end(shape)
         return self._runners[shape]
 
@@ -151,13 +169,13 @@ class Detector:
         results: dict[int, Detections] = {}
         for canvas_hw in {box.canvas_hw for box in boxes}:
             rows = [row for row, box in enumerate(boxes) if box.canvas_hw == canvas_hw]
-            size = self.backend.batch_size if len(rows) > 1 else 1
+            size = self.backend.batch_size if len(pictures) > 1 else 1
             runner = self._runner((size, *canvas_hw))
             for start in range(0, len(rows), size):
                 batch = rows[start : start + size]
                 for slot, row in enumerate(batch):
                     boxes[row].draw(pictures[row].pixels, runner.canvas[slot])
-                box_logits, class_logits = runner.run()
+                box_logits, class_logits = runner.run_first(len(batch))
                 for slot, row in enumerate(batch):
                     results[row] = self._decode(box_logits[slot], class_logits[slot], boxes[row])
         return [results[row] for row in range(len(pictures))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +45,9 @@ def bag_file(path: Path) -> Iterator[Callable[[str, int, Any], None]]:
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
     with bag_file(path) as add:
 
-        def write(frame: Frame, _picture: Picture, detections: Detections) -> None:
+        def write(frame: Frame, picture: Picture, detections: Detections) -> None:
+            if picture.is_whole:
+                frame = dataclasses.replace(frame, load=lambda _: picture)
             image, _ = camera_message(frame, compressed=True)
             add(f"{CAMERA}/image_raw/compressed", frame.time_ns, image)
             add(f"{CAMERA}/detections", frame.time_ns, detections_message(detections, image.header))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,7 +23,7 @@ from uw_perception.ros.worker import NewestWins
 
 
 class Pipeline:
-    """The executor's thread only queues frames. One thread detects for all cameras in turn; another does the rest.
+    """The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest.
 
     `detector` may be replaced at any time, and serves from the next frame on.
     """
@@ -32,7 +31,8 @@ class Pipeline:
     def __init__(self, node: Node, detector: Detector, cameras: list[Camera], settings: Settings) -> None:
         self.detector = detector
         self._log, self._settings = node.get_logger(), settings
-        self._inference, self._aside = NewestWins("uw-inference"), NewestWins("uw-aside")
+        self._inference, self._aside, self._building = map(NewestWins, ("uw-inference", "uw-aside", "uw-building"))
+        self._newest: dict[Camera, Any] = {}
         self._watchdog = Watchdog(settings["hang_timeout"], self._log.fatal)
         self._images: dict[Camera, FollowingSubscription] = {}
         self._inputs: list[FollowingSubscription] = []
@@ -57,27 +57,41 @@ class Pipeline:
     def close(self) -> None:
         for subscription in self._inputs:
             subscription.close()
-        self._inference.stop()
-        self._aside.stop()
+        for worker in (self._building, self._inference, self._aside):
+            worker.stop()
         self._watchdog.stop()
 
     def _on_image(self, camera: Camera, message: Any) -> None:
-        job = functools.partial(self._detect, camera, message, camera.health.received())
-        camera.health.counts["dropped"] += self._inference.submit(camera, job)
+        self._newest[camera] = message
+        self._submit(self._inference, camera, self._detect, message, camera.health.received())
+
+    def _submit(self, worker: NewestWins, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
+        displaced = worker.submit(camera, functools.partial(self._guarded, camera, work, camera, *arguments))
+        camera.health.counts["dropped"] += displaced
 
     def _detect(self, camera: Camera, message: Any, received_at: float) -> None:
-        with self._counting_faults(camera):
-            picture = decode_message(message, self.detector.image_size)
-            with self._watchdog.watching():
-                detections = self.detector(picture)
-            detections = camera.track(detections, message.header, picture.size_wh, enabled=self._settings["tracking"])
-            camera.publish_detections(detections, message.header)
-            camera.health.processed(received_at)
-            self._hand_on(camera, message, picture, detections)
-            if camera.health.counts["processed"] == 1:
-                self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
+        picture = decode_message(message, self.detector.image_size)
+        if len(self._images) > 1 and self.detector.would_stall(picture.size_wh):
+            self._submit(self._building, camera, self._build, message, received_at, picture.size_wh)
+            return
+        with self._watchdog.watching():
+            detections = self.detector(picture)
+        detections = camera.track(detections, message.header, picture.size_wh, enabled=self._settings["tracking"])
+        camera.publish_detections(detections, message.header)
+        camera.health.processed(received_at)
+        self._hand_on(camera, message, picture, detections)
+
+    def _build(self, camera: Camera, message: Any, received_at: float, size_wh: tuple[int, int]) -> None:
+        """The other cameras are served meanwhile."""
+        self.detector.build_aside(size_wh)
+        if self._newest[camera] is message:
+            self._submit(self._inference, camera, self._detect, message, received_at)
+        else:
+            camera.health.counts["dropped"] += 1
 
     def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
+        if camera.health.counts["processed"] == 1:
+            self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
         if camera.ranging:
             camera.ranging.add(message.header, picture.size_wh, detections)
             self._later(camera, camera.ranging.publish_ready)
@@ -85,16 +99,11 @@ class Pipeline:
             self._later(camera, camera.pictures.publish, message, picture, detections)
 
     def _later(self, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
-        def job() -> None:
-            with self._counting_faults(camera):
-                work(*arguments)
+        self._aside.submit(work, functools.partial(self._guarded, camera, work, *arguments))
 
-        self._aside.submit(work, job)
-
-    @contextlib.contextmanager
-    def _counting_faults(self, camera: Camera) -> Iterator[None]:
+    def _guarded(self, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
         try:
-            yield
+            work(*arguments)
         except Exception as error:  # whatever one frame does, the next must be served
             bad_frame = isinstance(error, FrameError)
             cause = f"Dropped a frame. {error}" if bad_frame else f"Detection failed: {error!r:.300}"

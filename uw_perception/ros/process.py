@@ -63,7 +63,7 @@ def never_wait_for_the_network(folder: Path) -> None:
 @contextlib.contextmanager
 def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
     """rclpy without its signal handlers, which shut ROS down under threads that are still publishing."""
-    reuse_large_buffers(largest=32 * 2**20, spare=256 * 2**20)  # a 4K frame has 25 MB
+    reuse_large_buffers()
     try:
         rclpy.init(args=["uw_perception", *arguments], signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:

@@ -99,19 +99,24 @@ def _place(bed: Image, sprite: Sprite, left: int, top: int) -> list[int]:
     return [left + x, top + y, left + x + width, top + y + height]
 
 
-def paint_seabed(size_wh: tuple[int, int], *, spacing: int, seed: int) -> tuple[Image, Detections]:
-    """The seabed in clear water, with an animal in about half of the squares of side `spacing`."""
+def paint_seabed(
+    size_wh: tuple[int, int], *, spacing: int = 220, seed: int = 0, occupied: float = 0.5, smallest: float = 0.45
+) -> tuple[Image, Detections]:
+    """The seabed in clear water, with an animal in the share `occupied` of the squares of side `spacing`.
+
+    An animal's sprite spans from `smallest` to a quarter more of its square.
+    """
     rng = np.random.default_rng(seed)
     bed = _sand(rng, size_wh[::-1])
     boxes, class_ids = [], []
     for top in range(0, size_wh[1] - spacing + 1, spacing):
         for left in range(0, size_wh[0] - spacing + 1, spacing):
-            if rng.random() < 0.5:
+            if rng.random() < 1 - occupied:
                 continue
             class_ids.append(int(rng.integers(len(CLASS_NAMES))))
             sprite = np.zeros((_SIDE, _SIDE, 4), np.uint8)
             _PAINTERS[CLASS_NAMES[class_ids[-1]]](sprite, rng)
-            side = round(spacing * rng.uniform(0.45, 0.7))
+            side = round(spacing * rng.uniform(smallest, smallest + 0.25))
             small = np.asarray(cv2.resize(sprite, (side, side), interpolation=cv2.INTER_AREA), np.uint8)
             dx, dy = rng.integers(0, spacing - side, 2).tolist()
             boxes.append(_place(bed, small, left + dx, top + dy))

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import numpy as np
@@ -26,14 +27,13 @@ _SWAY = 60
 class SyntheticDive(Source):
     """A camera looking straight down flies a swaying transect. An animal is labelled while half of it is in view."""
 
-    def __init__(
-        self, count: int = 300, size_wh: tuple[int, int] = (1280, 720), *, spacing: int = 220, seed: int = 0
-    ) -> None:
+    def __init__(self, count: int = 300, size_wh: tuple[int, int] = (1280, 720), **seabed: Any) -> None:
+        """`seabed` holds options of `paint_seabed`."""
         super().__init__("synthetic dive", count)
         self._count, self._size_wh = count, size_wh
         self._scale = size_wh[0] / _VIEW_WIDTH
         bed_wh = (_VIEW_WIDTH + 2 * _SWAY, math.ceil(size_wh[1] / self._scale) + _SPEED * count)
-        bed, animals = paint_seabed(bed_wh, spacing=spacing, seed=seed)
+        bed, animals = paint_seabed(bed_wh, **seabed)
         self._bed = submerge_image(bed, metres=0.9, scattering=0.3, sigma=1.2)
         self._animals = dataclasses.replace(animals, track_ids=np.arange(len(animals)))
 

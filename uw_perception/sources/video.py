@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import av
 import av.logging
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from uw_perception import pictures
 from uw_perception.errors import SourceError
@@ -22,9 +24,19 @@ _SHORTFALL_SECONDS = 0.5
 _SEEK_SECONDS = 1.0
 
 
+class _Converters(threading.local):
+    """One for each thread: setting one up for every frame takes longer than the conversion."""
+
+    def __init__(self) -> None:
+        self.own = VideoReformatter()
+
+
+_converters = _Converters()
+
+
 def _load(frame: Any, _long_side: int | None) -> Picture:
     pictures.check_size(frame.width, frame.height)
-    pixels = frame.to_ndarray(format="bgr24")
+    pixels = _converters.own.reformat(frame, format="bgr24").to_ndarray()
     return Picture.of(np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90))))
 
 

@@ -31,6 +31,10 @@ class Runner(ABC):
     def run(self) -> Logits:
         """The arrays are valid until the next call."""
 
+    def run_first(self, count: int) -> Logits:
+        """`run`, where only the first `count` pictures of the canvas matter."""
+        return self.run()
+
     def finish_preparing(self) -> None:  # noqa: B027 - most runners are at full speed from the start
         """Wait for whatever would otherwise be built in the background."""
 
@@ -40,6 +44,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     batch_size = 1  # what suits it for offline work
+    builds_slowly = False  # whether `runner` may take a second; if so, any thread may call it
 
     def __init__(self, model: ModelFile, device: str, precision: str) -> None:
         self.model, self.device, self.precision = model, device, precision
@@ -47,7 +52,7 @@ class Backend(ABC):
 
     @abstractmethod
     def runner(self, shape: Shape) -> Runner:
-        """A runner that serves at once."""
+        """A runner that serves from the moment that it is returned."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.precision} on {self.device}"

@@ -7,11 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from uw_perception.cache import cached
 from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
 from uw_perception.inference.derived import cpu_onnx
 from uw_perception.inference.hardware import cpu_features, cpu_threads
 from uw_perception.networks.model_file import ModelFile
+
+_MAX_STREAMS = 8
 
 
 @functools.cache
@@ -28,24 +32,42 @@ def _openvino() -> Any:
 
 
 class _OpenVinoRunner(Runner):
+    """Each picture of a batch is a request of its own: a core for each is faster than all cores for one at a time."""
+
     def __init__(self, shape: Shape, compiled: Any) -> None:
         super().__init__(shape)
-        self._request = compiled.create_infer_request()
-        self._request.set_input_tensor(_openvino().Tensor(self.canvas, shared_memory=True))
+        boxes, classes = (np.empty((shape[0], *list(output.shape)[1:]), np.float32) for output in compiled.outputs)
+        self._logits = boxes, classes
+        self._requests = [compiled.create_infer_request() for _ in self.canvas]
+        for slot, request in enumerate(self._requests):
+            for port, array in zip((*compiled.inputs, *compiled.outputs), (self.canvas, boxes, classes), strict=True):
+                request.set_tensor(port, _openvino().Tensor(array[slot : slot + 1], shared_memory=True))
 
     def run(self) -> Logits:
-        boxes, classes = self._request.infer(share_outputs=True).to_tuple()
-        return boxes, classes
+        return self.run_first(len(self._requests))
+
+    def run_first(self, count: int) -> Logits:
+        if count == 1:  # on this thread, which saves waking another
+            self._requests[0].infer(share_outputs=True)
+            return self._logits
+        for request in self._requests[:count]:
+            request.start_async()
+        for request in self._requests[:count]:
+            request.wait()
+        return self._logits
 
 
 class OpenVinoBackend(Backend):
     name = "openvino"
+    builds_slowly = True
 
     def __init__(self, model: ModelFile, device: str, precision: str) -> None:
         super().__init__(model, device, precision)
         onnx = cpu_onnx(model, int8=precision == "int8")
         self._onnx_name, self._onnx = onnx.name, onnx.read_bytes()  # the cache may be cleared while we run
         self._core = _openvino().Core()
+        self._streams = min(cpu_threads(), _MAX_STREAMS)
+        self.batch_size = 2 * self._streams
         bf16 = precision != "fp32" and "avx512_bf16" in cpu_features()
         self._config: dict[str, Any] = {
             "PERFORMANCE_HINT": "LATENCY",
@@ -57,9 +79,10 @@ class OpenVinoBackend(Backend):
     def runner(self, shape: Shape) -> Runner:
         def build(path: Path) -> None:
             graph = self._core.read_model(self._onnx)
-            graph.reshape([*shape, 3])
+            graph.reshape([1, *shape[1:], 3])
             path.write_bytes(self._core.compile_model(graph, "CPU", self._config).export_model().getvalue())
 
-        key = (self._onnx_name, shape, self._config, sorted(cpu_features()), _openvino().get_version())
+        key = (self._onnx_name, shape[1:], self._config, sorted(cpu_features()), _openvino().get_version())
         blob = cached(key, ".openvino", build).read_bytes()
-        return _OpenVinoRunner(shape, self._core.import_model(blob, "CPU", self._config))
+        config = self._config | ({"NUM_STREAMS": self._streams} if shape[0] > 1 else {})
+        return _OpenVinoRunner(shape, self._core.import_model(blob, "CPU", config))
