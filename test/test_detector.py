@@ -118,7 +118,7 @@ def test_thresholds_and_classes(dive):
 
 def test_boxes_stay_inside_any_frame_and_shapes_are_bounded(dive):
     detector = Detector.load(backend="onnxruntime", device="cpu", image_size=320, confidence=0.001)
-    for size in [(1, 1), (2, 900), (900, 2), *((320, 32 * n) for n in range(1, 11))]:
+    for size in [(1, 1), (2, 900), (900, 2), *((320, 32 * n) for n in range(1, 15))]:
         found = detector(cv2.resize(dive.image(0), size))
         assert (
             (found.xyxy >= 0).all() and (found.xyxy <= size * 2).all() and (found.xyxy[:, 2:] > found.xyxy[:, :2]).all()
@@ -132,6 +132,8 @@ def test_views_threads_and_batches_give_the_same_boxes(detector, dive):
     np.testing.assert_array_equal(detector(images[0][..., ::-1].copy()[..., ::-1]).xyxy, expected[0].xyxy)
     with ThreadPoolExecutor(4) as pool:
         assert matched_share(expected, list(pool.map(detector, images)), iou=0.97) == 1
+    if detector.device == "cpu":  # where a batch is spread over the cores, and must not change a digit
+        assert [list(found) for found in detector.detect_batch(images[:7])] == [list(found) for found in expected[:7]]
     batching = Detector.load(backend="torch", device="cpu")
     singly = batching.detect_batch(images)
     batching.backend.batch_size = 3

@@ -5,7 +5,7 @@ import torch
 from ultralytics.utils.loss import v8DetectionLoss
 
 from uw_perception.networks.stock import DetectionModel
-from uw_perception.training.assigner import Targets, assign
+from uw_perception.training.assigner import Targets, _covers, _overlaps, assign
 from uw_perception.training.box_losses import WISE_MOMENTUM, BoxLoss
 from uw_perception.training.loss import DetectionLoss
 from uw_perception.training.recipe import BOX_LOSSES
@@ -112,6 +112,15 @@ def test_every_loss_has_a_finite_gradient(kind, counts):
     terms = DetectionLoss(kind, (HEIGHT, WIDTH), STRIDES)(boxes.bfloat16(), scores.bfloat16(), targets)
     assert terms.dtype == torch.float32 and bool(terms[0] > 0) == bool(sum(counts))
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(terms.sum(), (boxes, scores)))
+
+
+def test_the_gpus_form_of_the_overlaps_equals_the_cpus():
+    _, _, targets, _ = case(0, (40, 3), 16)
+    centres = torch.rand(500, 2) * torch.tensor([WIDTH, HEIGHT])
+    xyxy = torch.cat([centres - 30 * torch.rand(2, 500, 2), centres + 30 * torch.rand(2, 500, 2)], 2)
+    fixed, sparse = (_overlaps(targets, xyxy, _covers(targets, centres, 16), fixed_shapes=f) for f in (True, False))
+    torch.testing.assert_close(fixed, sparse)
+    assert sparse.count_nonzero() > 100
 
 
 def test_no_shape_or_branch_depends_on_the_data():

@@ -50,6 +50,34 @@ def test_a_flooding_camera_starves_no_other(bench, dive):
     assert int(bench.status(lambda s: "fast" in s["name"])["dropped"]) > 0
 
 
+# The real node, whose build for a portrait frame lasts until a file appears.
+SLOW_BUILD = """
+import os, sys, time
+from uw_perception.cli.main import main
+from uw_perception.inference.backends.openvino_cpu import OpenVinoBackend
+build = OpenVinoBackend.runner
+def runner(self, shape):
+    while shape[1] > shape[2] and not os.path.exists(sys.argv[2]):
+        print("building", flush=True)
+        time.sleep(0.1)
+    return build(self, shape)
+OpenVinoBackend.runner = runner
+words = f"node --ros-args -p device:=cpu -p image_topics:=a/image_raw,b/image_raw -r {sys.argv[1]}"
+sys.exit(main(words.split()))
+"""
+
+
+def test_a_new_shape_holds_no_other_camera_up(bench, dive, tmp_path):
+    pytest.importorskip("openvino")
+    bench.spawn(sys.executable, "-c", SLOW_BUILD, f"__ns:={bench.namespace}", tmp_path / "built")
+    wide, tall = Feed(bench, dive.image(0), "a"), Feed(bench, dive.image(0)[:, :200], "b")
+    bench.until(lambda: "building" in bench.log, tall.send)
+    last = tall.send()
+    assert wide.answer().detections and not tall.heard
+    (tmp_path / "built").touch()
+    assert [message.header.stamp.sec for message in bench.until(lambda: tall.heard)] == [last]
+
+
 def test_ids_hold_until_time_jumps_back(bench, dive):
     bench.start_node()
     feed = Feed(bench, dive.image(0))

@@ -1,4 +1,4 @@
-"""Task-aligned assignment (Feng et al. 2021) with YOLOv8's results, in shapes that never depend on the data.
+"""Task-aligned assignment (Feng et al. 2021) with YOLOv8's results, on a GPU in shapes that ignore the data.
 
 A batch's labels are one padded list, not one list an image, so a single crowded image does not inflate the others.
 """
@@ -33,9 +33,20 @@ class Assignment(NamedTuple):
 
 def _covers(targets: Targets, centres: Tensor, min_side: float) -> Tensor:
     """(N, anchors). A small box counts as `min_side` across, or it could fall between the anchors."""
-    low, high = targets.xyxy[:, None, :2], targets.xyxy[:, None, 2:]
+    low, high = targets.xyxy[:, :2], targets.xyxy[:, 2:]
     middle, half = (low + high) / 2, (high - low).clamp(min=min_side) / 2
-    return ((centres > middle - half) & (centres < middle + half) & (high > low)).all(-1)
+    first, last = middle - half, middle + half
+    x, y = ((centres[:, axis] > first[:, axis, None]) & (centres[:, axis] < last[:, axis, None]) for axis in (0, 1))
+    return x & y & (high > low).all(1, keepdim=True)
+
+
+def _overlaps(targets: Targets, xyxy: Tensor, covered: Tensor, *, fixed_shapes: bool) -> Tensor:
+    """(N, anchors) CIoU. A CPU needs no fixed shapes, and so skips the pairs not covered: nearly all of them."""
+    if fixed_shapes:
+        return complete_iou(targets.xyxy[:, None], xyxy[targets.images]).clamp(min=0) * covered
+    label, anchor = covered.nonzero(as_tuple=True)
+    values = complete_iou(targets.xyxy[label], xyxy[targets.images[label], anchor]).clamp(min=0)
+    return values.new_zeros(covered.shape).index_put_((label, anchor), values)
 
 
 @torch.no_grad()
@@ -43,7 +54,7 @@ def assign(scores: Tensor, xyxy: Tensor, centres: Tensor, targets: Targets, min_
     """`scores` is (B, classes, anchors), `xyxy` (B, anchors, 4) and `centres` (anchors, 2), in pixels."""
     count, shape = len(targets.images), xyxy.shape[:2]
     covered = _covers(targets, centres, min_side)
-    overlap = complete_iou(targets.xyxy[:, None], xyxy[targets.images]).clamp(min=0) * covered
+    overlap = _overlaps(targets, xyxy, covered, fixed_shapes=not xyxy.is_cpu)
     alignment = scores[targets.images, targets.classes].sqrt() * overlap**6
     best = alignment.topk(min(TOP_K, shape[1])).indices
     claims = torch.zeros_like(overlap).scatter_(1, best, 1.0) * covered
