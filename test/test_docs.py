@@ -13,7 +13,7 @@ from uw_perception.node_parameters import PARAMETERS
 from uw_perception.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def rows(page, heading):

@@ -196,13 +196,20 @@ def test_the_tutorial(bag, transect, tmp_path, request):
     lines = re.findall(
         r"^uw-perception (.*)$", (request.config.rootpath / "docs/tutorial.md").read_text(), re.MULTILINE
     )
-    assert [line.split()[0] for line in lines] == ["extract", "evaluate", "train", "evaluate", "export", "survey"]
+    assert [line.split()[0] for line in lines] == [
+        "extract",
+        "evaluate",
+        "train",
+        *["evaluate"] * 2,
+        "export",
+        "survey",
+    ]
     for line in lines:
         line = re.sub(r"--minutes \d+", "--minutes 0.1 --image-size 320", re.sub(r"--count \d+", "--count 10", line))
         command(*line.replace("second_bag", "dive_bag").replace("second_labels", "corrected").split(), cwd=tmp_path)
         if line.startswith("extract"):
             corrected(tmp_path / "to_label", transect, "coco")
-    assert [model["frames"] for model in json.loads((tmp_path / "after/metrics.json").read_text())["models"]] == [
+    assert [model["frames"] for model in json.loads((tmp_path / "both/metrics.json").read_text())["models"]] == [
         10,
         10,
     ]

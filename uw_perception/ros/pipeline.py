@@ -31,7 +31,7 @@ class Pipeline:
     def __init__(self, node: Node, detector: Detector, cameras: list[Camera], settings: Settings) -> None:
         self.detector = detector
         self._log, self._settings = node.get_logger(), settings
-        self._inference, self._aside, self._building = map(NewestWins, ("uw-inference", "uw-aside", "uw-building"))
+        self._inference, self._aside, self._building = map(NewestWins, ("uw-inference", "uw-aside", "uw-shape"))
         self._newest: dict[Camera, Any] = {}
         self._watchdog = Watchdog(settings["hang_timeout"], self._log.fatal)
         self._images: dict[Camera, FollowingSubscription] = {}
