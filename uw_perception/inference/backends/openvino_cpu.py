@@ -38,9 +38,10 @@ class _OpenVinoRunner(Runner):
         super().__init__(shape)
         boxes, classes = (np.empty((shape[0], *list(output.shape)[1:]), np.float32) for output in compiled.outputs)
         self._logits = boxes, classes
+        arrays: tuple[Any, ...] = self.canvas, boxes, classes
         self._requests = [compiled.create_infer_request() for _ in self.canvas]
         for slot, request in enumerate(self._requests):
-            for port, array in zip((*compiled.inputs, *compiled.outputs), (self.canvas, boxes, classes), strict=True):
+            for port, array in zip((*compiled.inputs, *compiled.outputs), arrays, strict=True):
                 request.set_tensor(port, _openvino().Tensor(array[slot : slot + 1], shared_memory=True))
 
     def run(self) -> Logits:
