@@ -179,7 +179,7 @@ def test_nan_is_never_returned_and_brings_fp32(dive):
     detector = fast_cpu_detector()
     runner = next(iter(detector._runners.values()))
     broken = tuple(np.full_like(output, np.nan) for output in runner.run())
-    runner.run = lambda: broken  # as a faulty device would
+    runner.run_first = lambda _: broken  # as a faulty device would
     assert len(detector(dive.image(0))) > 3
     assert detector.backend.precision == "fp32" and "gave NaN" in detector.backend.problems[0]
 

@@ -222,9 +222,11 @@ def test_replay_feeds_the_node_and_refuses_a_live_topic(bench, dive, tmp_path):
     bench.until(lambda: len(heard) == 5)
     assert [image.header.stamp.nanosec for image in heard] == [n * 10**8 for n in range(5)]
     assert bytes(heard[3].data) == dive.image(3).tobytes()
+    looping = bench.start("replay", folder, "--loop")
+    bench.until(lambda: len(heard) > 5)
     camera(bench)
-    assert bench.start("replay", folder).wait(60) == 2
-    assert "already has a publisher" in bench.log
+    assert looping.wait(60) == bench.start("replay", folder).wait(60) == 2
+    assert bench.log.count("already has a publisher") == 2 and bench.log.count("Playing") == 2
 
 
 def test_the_shipped_profile_carries_best_effort_1080p(bench, dive, tmp_path):

@@ -1,7 +1,7 @@
 """Publish recorded footage as a ROS camera.
 
-Playing starts once something subscribes. A topic that already has a publisher is refused, so that recorded frames
-never mix with a live camera's.
+Playing starts once something subscribes. A topic that already has a publisher is refused, which takes three
+seconds to find out, and playing stops if one appears: recorded frames must not mix with a live camera's.
 
   uw-perception replay dive.mkv --loop
   uw-perception replay photos/ --rate 2 --to /front/image_raw/compressed

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Playable = tuple[Frame, tuple[Any, tuple[int, int]]]  # a frame, its message and its size
 
-DISCOVERY_SECONDS = 1.5
+DISCOVERY_SECONDS = 3.3  # a Fast DDS participant that misses our greeting announces itself only every three seconds
 _MATCHING_SECONDS = 0.3
 _MAX_BACKLOG_SECONDS = 0.1
 
@@ -63,13 +63,11 @@ class Player:
         self._publisher.publish(serialize(message))
 
 
-def _require_unused(node: Node, topic: str) -> None:
-    name = node.resolve_topic_name(absolute_topic(node, topic))
-    time.sleep(DISCOVERY_SECONDS)
-    if others := node.get_publishers_info_by_topic(name):
+def _require_alone(node: Node, topic: str, own_publishers: int) -> None:
+    if node.count_publishers(topic) > own_publishers:
         raise ConfigError(
-            f"{name} already has a publisher ({others[0].node_name}), and recorded frames must not mix with a "
-            "camera's. Choose another topic with --to."
+            f"{topic} already has a publisher, and recorded frames must not mix with a camera's. "
+            "Choose another topic with --to."
         )
 
 
@@ -87,17 +85,22 @@ def replay(
     """Frames are stamped with the present time or, with `clock`, keep their stamps and drive /clock."""
     with ros_context(ros_arguments):
         node = rclpy.create_node("uw_replay")
-        _require_unused(node, topic)
+        name = node.resolve_topic_name(absolute_topic(node, topic))
+        deadline = time.monotonic() + DISCOVERY_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            _require_alone(node, name, 0)
         player = Player(node, topic)
         ticks = node.create_publisher(Clock, "/clock", 1) if clock else None
         if wait and not player.has_listener():
-            log.info("Waiting for a subscriber on %s.", node.resolve_topic_name(topic))
+            log.info("Waiting for a subscriber on %s.", name)
             while not player.has_listener():
                 time.sleep(0.05)
         time.sleep(_MATCHING_SECONDS)  # the subscriber's side of the match may lag
-        log.info("Playing %s on %s.", source.name, node.resolve_topic_name(topic))
+        log.info("Playing %s on %s.", source.name, name)
         while True:
             for frame, (message, _) in paced(player.messages(source), rate):
+                _require_alone(node, name, 1)
                 if ticks is not None:
                     ticks.publish(Clock(clock=rclpy.time.Time(nanoseconds=frame.stamp_ns).to_msg()))
                 player.publish(message, frame.stamp_ns if clock else time.time_ns())
