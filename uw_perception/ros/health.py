@@ -17,7 +17,7 @@ _SAMPLES, _MAX_KINDS = 1024, 50
 class Health:
     def __init__(self) -> None:
         self.counts = dict.fromkeys(("received", "processed", "dropped", "bad_frames", "errors"), 0)
-        self._started = time.monotonic()
+        self._started = self.listening_since = time.monotonic()
         self._arrivals: collections.deque[float] = collections.deque(maxlen=_SAMPLES)
         self._results: collections.deque[tuple[float, float]] = collections.deque(maxlen=_SAMPLES)
         self._last_faults: dict[str, tuple[float, str]] = {}
@@ -34,7 +34,7 @@ class Health:
         self._results.append((now, now - received_at))
 
     def is_silent(self) -> bool:
-        return time.monotonic() - (self._arrivals[-1] if self._arrivals else self._started) > WINDOW_SECONDS
+        return time.monotonic() - (self._arrivals[-1] if self._arrivals else self.listening_since) > WINDOW_SECONDS
 
     def failed(self, counter: str, cause: str) -> bool:
         """Count a fault, and return whether it is the first of its kind."""

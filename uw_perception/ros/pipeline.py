@@ -114,6 +114,7 @@ class Pipeline:
         """One a camera. A new cause for worry is logged as well. Calling this also keeps the watchdog at bay."""
         model, backend, stall = self.detector.model, self.detector.backend, self._watchdog.check()
         for camera, subscription in self._images.items():
+            camera.health.listening_since = subscription.since
             details = {
                 "subscription": str(subscription),
                 "backend": str(backend),

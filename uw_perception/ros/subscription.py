@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ class FollowingSubscription:
         self._reliability, self._latched = reliability, latched
         self._classes = {f"sensor_msgs/msg/{one.__name__}": one for one in classes}
         self.name = node.resolve_topic_name(topic)
+        self.since = time.monotonic()  # when it last subscribed, or began to wait for a publisher
         self._subscription: Any = None
         self._form: _Form | None = None
 
@@ -79,7 +81,7 @@ class FollowingSubscription:
             self._subscription = self._node.create_subscription(
                 self._classes[form.type_name], self._topic, self._callback, qos
             )
-            self._form = form
+            self._form, self.since = form, time.monotonic()
             self._node.get_logger().info(f"Subscribed to {self.name} ({self}).")
 
     def close(self) -> None:
