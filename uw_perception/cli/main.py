@@ -17,7 +17,6 @@ from collections.abc import Callable, Sequence
 from uw_perception import __version__
 from uw_perception.cli.printing import log_to_terminal
 from uw_perception.errors import ConfigError, UwPerceptionError
-from uw_perception.memory import reuse_large_buffers
 from uw_perception.options import USER_ERROR_STATUS
 
 COMMANDS = (
@@ -85,7 +84,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(number, _interrupt)
     try:
         options = _parse(words)
-        reuse_large_buffers()
         return options.run(options) or 0
     except (UwPerceptionError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

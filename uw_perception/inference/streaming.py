@@ -11,13 +11,25 @@ from uw_perception.pictures import Picture
 from uw_perception.sources.decoding import usable_frames
 from uw_perception.sources.source import Frame, Source
 
+_BATCH_BYTES = 100_000_000  # sixteen 1080p frames; sixteen photographs could take gigabytes
+
+
+def _next_batch(decoded: Iterator[tuple[Frame, Picture]], size: int) -> list[tuple[Frame, Picture]]:
+    batch = []
+    for pair in itertools.islice(decoded, size):
+        batch.append(pair)
+        if sum(picture.pixels.nbytes for _, picture in batch) > _BATCH_BYTES:
+            break
+    return batch
+
 
 def detect_source(
     detector: Detector, source: Source, frames: Iterable[Frame] | None = None
 ) -> Iterator[tuple[Frame, Picture, Detections]]:
     """Each usable frame, or each of `frames`, decoded just as the node would, with its detections."""
     decoded = usable_frames(source, lambda frame: frame.load(detector.image_size), frames)
-    while batch := list(itertools.islice(decoded, detector.backend.batch_size)):
+    while batch := _next_batch(decoded, detector.backend.batch_size):
         found = detector.detect_batch([picture for _, picture in batch])
         for (frame, picture), detections in zip(batch, found, strict=True):
             yield frame, picture, detections
+        batch.clear()  # before the next one is gathered
