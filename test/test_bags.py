@@ -1,6 +1,7 @@
 import hashlib
 import shutil
 import sqlite3
+import struct
 import subprocess
 import sys
 
@@ -171,7 +172,8 @@ def write_video(path, milliseconds):
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", options={"preset": "ultrafast"})
-        stream.width, stream.height, stream.codec_context.time_base = 200, 200, Fraction(1, 1000)
+        codec = stream.codec_context
+        codec.width, codec.height, codec.time_base = 200, 200, Fraction(1, 1000)
         for index, time in enumerate(milliseconds):
             frame = av.VideoFrame.from_ndarray(picture(index), "bgr24")
             frame.pts, frame.time_base = time, Fraction(1, 1000)
@@ -188,6 +190,17 @@ def test_a_video_keeps_its_uneven_times_and_survives_being_cut(tmp_path):
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     cut = open_source(file)
     assert 20 < len(list(cut)) < 40 and "cut short" in cut.notes[0]
+
+
+def test_a_video_with_latin_1_tags_and_a_phone_s_rotation(tmp_path):
+    file = write_video(tmp_path / "dive.mp4", [0, 100])
+    upright = [np.rot90(frame.load(None).pixels, -1) for frame in open_source(file)]
+    content = bytearray(file.read_bytes())
+    assert b"VideoHandler" in content
+    clockwise = (0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30)
+    struct.pack_into(">9i", content, content.rindex(b"tkhd") + 44, *clockwise)
+    file.write_bytes(content.replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    np.testing.assert_array_equal([frame.load(None).pixels for frame in open_source(file)], upright)
 
 
 def test_a_real_video(data):

@@ -34,7 +34,8 @@ def _fitted(image: Image, width: int, height: int) -> Image:
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
     with atomic_path(path) as scratch, av.open(str(scratch.absolute()), "w") as container:
         stream: Any = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "23"})
-        stream.codec_context.time_base, stream.thread_type = _TICK, "AUTO"
+        codec = stream.codec_context
+        codec.time_base, codec.thread_type = _TICK, "AUTO"
         start_ns, tick = None, -1
 
         def write(frame: Frame, picture: Picture, detections: Detections) -> None:
@@ -42,9 +43,9 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
             image = full_annotated(frame, picture, detections)
             if start_ns is None:
                 start_ns = frame.time_ns
-                stream.height, stream.width = (side + side % 2 for side in image.shape[:2])
+                codec.height, codec.width = (side + side % 2 for side in image.shape[:2])
             tick = max(tick + 1, round((frame.time_ns - start_ns) / 1e6))
-            yuv: Any = cv2.cvtColor(_fitted(image, stream.width, stream.height), cv2.COLOR_BGR2YUV_I420)
+            yuv: Any = cv2.cvtColor(_fitted(image, codec.width, codec.height), cv2.COLOR_BGR2YUV_I420)
             encoded = av.VideoFrame.from_ndarray(yuv, format="yuv420p")
             encoded.pts, encoded.time_base = tick, _TICK
             container.mux(stream.encode(encoded))

@@ -22,6 +22,8 @@ from uw_perception.sources.source import Frame, Source, frame_name
 
 _SHORTFALL_SECONDS = 0.5
 _SEEK_SECONDS = 1.0
+# Cameras write tags that are not UTF-8. PyAV 19 accepts them and has no such option; Python 3.10 gets an older one.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 class _Converters(threading.local):
@@ -51,9 +53,7 @@ class Video(Source):
         av.logging.set_level(None)
         try:
             # An absolute path is never taken for a URL, and the list keeps a playlist from naming one.
-            container = av.open(
-                str(self._path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            container = av.open(str(self._path.absolute()), options={"protocol_whitelist": "file"}, **_ANY_TAGS)
         except av.FFmpegError as error:
             hint = (
                 " An MP4 that was never closed has no index; record to .mkv."
@@ -66,7 +66,7 @@ class Video(Source):
         if not container.streams.video or container.format.name == "tty":  # FFmpeg renders text files as video
             container.close()
             raise SourceError(f"{self._path} is not a video, bag, image or dataset.")
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         return container
 
     def _decoded(self, container: Any) -> Iterator[Any]:
