@@ -1,6 +1,9 @@
 """What a dive asks of the node, over real DDS: cameras, tracks, 3D, the tether, model changes and faults."""
 
+import functools
+import queue
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from uw_perception.ros.process import never_wait_for_the_network
+from uw_perception.ros.worker import NewestWins
 
 OK, WARN, ERROR = range(3)
 
@@ -65,6 +69,27 @@ OpenVinoBackend.runner = runner
 words = f"node --ros-args -p device:=cpu -p image_topics:=a/image_raw,b/image_raw -r {sys.argv[1]}"
 sys.exit(main(words.split()))
 """
+
+
+def test_synchronised_cameras_share_an_overload_equally():
+    worker, started, finish = NewestWins("test"), queue.Queue(), threading.Semaphore(0)
+
+    def detect(camera):
+        started.put(camera)
+        finish.acquire(timeout=10)
+
+    worker.submit("first", functools.partial(detect, "first"))
+    started.get(timeout=10)
+    served = []
+    for _ in range(8):
+        for camera in "abcd":
+            worker.submit(camera, functools.partial(detect, camera))
+        for _ in range(3):
+            finish.release()
+            served.append(started.get(timeout=10))
+    finish.release(2)
+    worker.stop()
+    assert [served.count(camera) for camera in "abcd"] == [6] * 4
 
 
 def test_a_new_shape_holds_no_other_camera_up(bench, dive, tmp_path):

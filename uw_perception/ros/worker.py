@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Hashable
 
 
 class NewestWins:
-    """Each key has one place in a queue. A new job replaces the key's waiting one, so no key starves another."""
+    """A new job replaces its key's waiting one, and the key served longest ago goes next.
+
+    In order of arrival, overload would always cost the same ones among synchronised cameras their frames.
+    """
 
     def __init__(self, name: str) -> None:
         self._waiting: dict[Hashable, Callable[[], None]] = {}
+        self._last_turn: dict[Hashable, int] = {}
         self._changed = threading.Condition()
         self._stopping = False
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
@@ -32,10 +37,11 @@ class NewestWins:
         self._thread.join()
 
     def _work(self) -> None:
-        while True:
+        for turn in itertools.count(1):
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._stopping)
                 if self._stopping:
                     return
-                job = self._waiting.pop(next(iter(self._waiting)))
+                key = min(self._waiting, key=lambda one: self._last_turn.get(one, 0))
+                job, self._last_turn[key] = self._waiting.pop(key), turn
             job()
