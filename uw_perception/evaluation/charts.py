@@ -69,7 +69,7 @@ def time_line(scores: Scores, timed: bool) -> str:
             xlabel="Seconds from the first scored frame" if timed else "Image number", ylabel="Mean per frame"
         )
         for (label, values), colour in zip(series.items(), ("#c9d6dd", "C3", "C0"), strict=True):
-            means = np.histogram(places, edges, weights=values)[0] / np.where(counts, counts, np.nan)
+            means = np.histogram(places, edges, weights=np.asarray(values))[0] / np.where(counts, counts, np.nan)
             axes.stairs(means, edges, label=label, color=colour, fill=label == "labelled objects")
         axes.margins(x=0)
         axes.legend(ncol=3, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)

@@ -53,7 +53,7 @@ def _abundance(names: Sequence[str], seconds: NDArray[np.float64], in_view: NDAr
                 drawstyle="steps-post",
             )
             legend(axes, [names[index] for index in drawn], "upper right")
-        axes.set_ylim(0, 1.3 * max(1, in_view.max()))
+        axes.set_ylim(0, 1.3 * max(1, int(in_view.max())))
         axes.locator_params("y", integer=True)
         return figure.uri()
 

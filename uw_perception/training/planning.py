@@ -113,6 +113,6 @@ def plan_batch(
         np.hstack([1 + rng.uniform(-recipe.saturation, recipe.saturation, (batch, 1)), gains]),
         _water(rng, round(batch * recipe.water)),
         rng.beta(32, 32, mixed) * mosaic,
-        _padded(labels),
+        _padded(np.asarray(labels, np.float64)),
     )
     return Plan(*(np.ascontiguousarray(part, np.float32) for part in parts))
