@@ -41,8 +41,8 @@ def _obstacle(model: ModelFile, backend: str, precision: str) -> str | None:
         return "openvino is used on x86 processors only"
     if precision == "bf16" and "avx512_bf16" not in cpu_features():
         return "this processor has no bf16 instructions"
-    if precision == "int8" and not {"avx512_vnni", "avx_vnni"} & cpu_features():
-        return "this processor has no VNNI instructions, without which int8 sums overflow"
+    if precision == "int8" and "avx2" not in cpu_features():
+        return "this processor has no AVX2 instructions"
     if precision == "int8" and not model.int8_ranges:
         return "this model has no int8 ranges"
     return None

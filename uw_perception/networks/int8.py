@@ -12,6 +12,7 @@ from uw_perception.networks.stock import Conv, RepConv
 
 FIRST_LAYER = 3  # the layers before it cost more accuracy in int8 than all the others together, and gain little
 OUTLIER_SHARE = 1e-5
+MAX_WEIGHT = 64  # not 127: without VNNI, x86 adds pairs of products in 16 bits, and 2 × 255 × 64 just fits
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -54,7 +55,7 @@ class Int8Conv(nn.Module):
         self.conv = conv
         self.step = (high - low) / 255
         self.zero = round(-low / self.step)
-        self.weight_steps = conv.weight.abs().amax((1, 2, 3)).clamp(min=1e-8) / 127
+        self.weight_steps = conv.weight.abs().amax((1, 2, 3)).clamp(min=1e-8) / MAX_WEIGHT
         self.weight_zeros = torch.zeros(conv.out_channels, dtype=torch.int32)
 
     def forward(self, x: Tensor) -> Tensor:
