@@ -85,7 +85,7 @@ def race(name: str, device: str, images: list[Image], rounds: int, folder: Path)
     pipes, outcomes = {}, {}
     for contestant in (DEFAULTS, TUNED[device], OURS):
         pipes[contestant], far_end = context.Pipe()
-        context.Process(target=_serve, args=(far_end, contestant, name, weights, device, images)).start()
+        context.Process(target=_serve, args=(far_end, contestant, name, weights, device, images), daemon=True).start()
         far_end.close()
         outcomes[contestant] = pipes[contestant].recv()
     seconds: dict[str, list[float]] = {contestant: [] for contestant in pipes}
