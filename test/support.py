@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import cv2
@@ -26,6 +27,14 @@ def command(*words, status=0, **options):
     assert done.returncode == status, output
     assert "Traceback" not in output, output
     return output
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
 
 
 def matched_share(expected, actual, *, above=0.4, iou=0.8):

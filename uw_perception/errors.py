@@ -22,7 +22,11 @@ class ModelError(UwPerceptionError):
 
 
 class BackendError(UwPerceptionError):
-    """A device or inference library is missing or gives wrong results."""
+    """A device or inference library fails or gives wrong results. It may work when it is tried again."""
+
+
+class UnsupportedError(BackendError, ConfigError):
+    """This computer lacks the device or inference library that was asked for."""
 
 
 class TrainingError(UwPerceptionError):

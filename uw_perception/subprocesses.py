@@ -1,21 +1,28 @@
-"""Call functions that need torch in another process, so that its gigabyte never enters a CPU node.
+"""Call functions that need torch in another process.
 
-multiprocessing does not serve here: its children import the user's main script again.
+Its gigabyte then never enters a CPU node, and a build that takes minutes can be killed. multiprocessing does not serve
+here: its children import the user's main script again.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import logging
 import os
 import pickle
+import queue
 import subprocess
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from typing import Any, BinaryIO
 
+import psutil
+
+from uw_perception.background import on_cancel
 from uw_perception.errors import BackendError, UwPerceptionError
 
 log = logging.getLogger(__name__)
@@ -28,6 +35,24 @@ def python_environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path)}
 
 
+def _kill_family(process: psutil.Process) -> None:
+    """Kill a process and the compilers that it has started."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def _end_child() -> int | None:
+    child, _scope.child = _scope.child, None
+    if child is None:
+        return None
+    _kill_family(child)
+    with contextlib.suppress(BrokenPipeError), child:
+        pass
+    return int(child.wait())
+
+
 @contextlib.contextmanager
 def torch_process() -> Iterator[None]:
     """Let the calls in this block share one process, as importing torch takes most of their time."""
@@ -38,24 +63,16 @@ def torch_process() -> Iterator[None]:
     try:
         yield
     finally:
-        child = _scope.child
+        _end_child()
         del _scope.child
-        if child is not None:
-            with child:
-                child.kill()
 
 
-def _call(target: str, arguments: tuple[object, ...]) -> None:
-    module, function = target.split(":")
-    getattr(importlib.import_module(module), function)(*arguments)
-
-
-def call_with_torch(target: str, *arguments: object) -> None:
-    """Call `module:function` for its effect, and raise its errors here."""
+def call_with_torch(target: str, *arguments: object) -> Any:
+    """Call `module:function` in the child process, and return its result or raise its error here."""
     with torch_process():
         if _scope.child is None:
             log.info("Preparing the model for this computer. The result is cached.")
-            _scope.child = subprocess.Popen(
+            _scope.child = psutil.Popen(
                 [sys.executable, "-m", __name__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -63,32 +80,51 @@ def call_with_torch(target: str, *arguments: object) -> None:
                 start_new_session=True,  # Ctrl-C is for the parent, which ends this one
             )
         try:
-            pickle.dump((target, arguments), _scope.child.stdin)
-            _scope.child.stdin.flush()
-            error = pickle.load(_scope.child.stdout)
-        except (BrokenPipeError, EOFError):
-            error = BackendError(f"Preparing the model ended with status {_scope.child.wait()}. Is memory short?")
-            _scope.child = None
+            with on_cancel(functools.partial(_kill_family, _scope.child)):
+                pickle.dump((target, arguments), _scope.child.stdin)
+                _scope.child.stdin.flush()
+                result, error = pickle.load(_scope.child.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(psutil.TimeoutExpired):
+                _scope.child.wait(5)  # for its own status
+            raise BackendError(f"A helper process ended with status {_end_child()}. Is memory short?") from None
+        except BaseException:
+            _end_child()  # before the caller clears away the folder that it writes to
+            raise
     if error is not None:
         raise error
+    return result
+
+
+def _listen(parent: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
+    """Pass requests on until the parent has gone. One that was killed must not leave a build running."""
+    try:
+        with contextlib.suppress(EOFError):
+            while True:
+                requests.put(pickle.load(parent))
+    except Exception:
+        traceback.print_exc()
+    _kill_family(psutil.Process())
 
 
 def _serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb", buffering=0)
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print on import
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        while True:
-            request = pickle.load(sys.stdin.buffer)
-            reply: Exception | None = None
-            try:
-                _call(*request)
-            except UwPerceptionError as error:
-                reply = error
-            except Exception as error:
-                reply = BackendError(
-                    f"preparing the model failed: {traceback.format_exception_only(error)[-1].strip()}"
-                )
-            pickle.dump(reply, replies)
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), requests), daemon=True).start()
+    while True:
+        target, arguments = requests.get()
+        module, function = target.split(":")
+        reply: tuple[object, Exception | None]
+        try:
+            reply = getattr(importlib.import_module(module), function)(*arguments), None
+        except UwPerceptionError as error:
+            reply = None, error
+        except Exception as error:
+            cause = traceback.format_exception_only(error)[-1].strip()
+            reply = None, BackendError(f"a helper process failed: {cause}")
+        pickle.dump(reply, replies)
+        replies.flush()
 
 
 if __name__ == "__main__":

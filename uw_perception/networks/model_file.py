@@ -12,7 +12,7 @@ from typing import Any
 
 import safetensors
 
-from uw_perception.cache import cached
+from uw_perception.cache import cached, keep
 from uw_perception.errors import ModelError
 from uw_perception.files import share_dir
 from uw_perception.networks.architecture import Architecture
@@ -115,7 +115,7 @@ def open_model(name_or_path: str | os.PathLike[str]) -> ModelFile:
         if not is_ultralytics_file(path):
             return _describe(path.absolute(), path.stem, sha256, sha256)
         convert = functools.partial(call_with_torch, "uw_perception.networks.ultralytics_file:convert", path)
-        converted = cached((sha256, FORMAT_VERSION), ".safetensors", convert)
+        converted = keep(cached((sha256, FORMAT_VERSION), ".safetensors", convert))
         return _describe(converted, path.stem, sha256, hashlib.sha256(converted.read_bytes()).hexdigest())
     except (ModelError, OSError) as error:
         raise ModelError(f"Cannot use the model {name_or_path}: {error}") from error
