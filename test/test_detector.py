@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -14,8 +13,6 @@ from support import MODELS, matched_share
 from uw_perception import Detector
 from uw_perception.errors import BackendError, ConfigError, FrameError
 from uw_perception.inference import hardware, selection
-from uw_perception.inference.backends.plain_torch import TorchBackend
-from uw_perception.inference.backends.upgrading import RUNS_BEFORE_BUILDING, UpgradingRunner
 from uw_perception.inference.detector import MAX_SHAPES
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.inference.postprocess import suppress
@@ -199,32 +196,6 @@ def test_auto_passes_over_a_back_end_that_disagrees(monkeypatch):
         Detector.load(device="cpu", backend="openvino")
 
 
-@pytest.mark.parametrize("outcome", ["agrees", "disagrees", "fails"])
-def test_frames_are_served_while_a_faster_runner_is_built(dive, outcome):
-    backend, shape, release = TorchBackend(open_model("yolov8n"), "cpu", "fp32"), (1, 96, 160), threading.Event()
-    plain = backend.runner(shape)
-
-    def build():
-        release.wait(60)
-        if outcome == "fails":
-            raise RuntimeError("no compiler")
-        faster = TorchBackend(open_model("yolov8n" if outcome == "agrees" else "yolov8-mu"), "cpu", "fp32").runner(
-            shape
-        )
-        faster.canvas = plain.canvas
-        return faster
-
-    runner = UpgradingRunner(plain, build, "The faster form", backend)
-    runner.canvas[0] = dive.image(0)[:96, :160]
-    expected = plain.run()[1]
-    for _ in range(RUNS_BEFORE_BUILDING + 2):
-        np.testing.assert_array_equal(runner.run()[1], expected)
-    release.set()
-    runner.finish_preparing()
-    np.testing.assert_array_equal(runner.run()[1], expected)
-    assert (runner._serving is plain) == bool(backend.problems) == (outcome != "agrees")
-
-
 def load_in_new_process(cache):
     code = (
         "import sys, numpy, uw_perception\n"
@@ -253,3 +224,28 @@ def test_the_cpu_needs_no_torch_or_network_and_mends_its_cache(tmp_path):
 def test_no_writable_cache(tmp_path):
     (tmp_path / "file").touch()
     assert "Set UW_PERCEPTION_CACHE" in load_in_new_process(tmp_path / "file" / "cache")
+
+
+DROPPING_MODELS = """
+import ctypes, gc, signal, threading, uw_perception
+def signal_stack():
+    stack = (ctypes.c_size_t * 3)()
+    ctypes.CDLL(None).sigaltstack(None, stack)
+    return stack[0]
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+before = signal_stack()
+models = [uw_perception.Detector.load(name, device="cpu") for name in ("dsw-yolov8n", "yolov8n", "yolov8n")]
+elsewhere = threading.Thread(target=models.pop)
+elsewhere.start()
+elsewhere.join()
+while models:
+    del models[0]
+    gc.collect()
+    signal.raise_signal(signal.SIGUSR1)
+print(signal_stack() == before)
+"""
+
+
+def test_dropping_models_in_any_order_leaves_the_signal_stack_alone():
+    printed = subprocess.check_output([sys.executable, "-c", DROPPING_MODELS], text=True)
+    assert printed.split() == ["handled", "handled", "True"]

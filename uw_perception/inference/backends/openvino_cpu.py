@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from uw_perception.background import Task
 from uw_perception.cache import cached
 from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
 from uw_perception.inference.derived import cpu_onnx
@@ -16,6 +18,7 @@ from uw_perception.inference.hardware import cpu_features, cpu_threads
 from uw_perception.networks.model_file import ModelFile
 
 _MAX_STREAMS = 8
+_CORE_LOCK = threading.Lock()
 
 
 @functools.cache
@@ -29,6 +32,26 @@ def _openvino() -> Any:
         if hidden:
             del sys.modules[converter]
     return openvino
+
+
+@functools.cache
+def _shared_core() -> Any:
+    def start() -> Any:
+        core = _openvino().Core()
+        core.get_versions("CPU")  # loads the plugin
+        return core
+
+    return Task(start, "uw-openvino").result()
+
+
+def _core() -> Any:
+    """The process's one `Core`, whose CPU plugin is loaded on a thread that then ends.
+
+    Each copy of the plugin gives the thread that loads it a new signal stack, and frees that stack when it is dropped.
+    Unless copies are dropped on that thread and in reverse order, the next signal is handled on freed memory.
+    """
+    with _CORE_LOCK:
+        return _shared_core()
 
 
 class _OpenVinoRunner(Runner):
@@ -66,7 +89,7 @@ class OpenVinoBackend(Backend):
         super().__init__(model, device, precision)
         onnx = cpu_onnx(model, int8=precision == "int8")
         self._onnx_name, self._onnx = onnx.name, onnx.read_bytes()  # the cache may be cleared while we run
-        self._core = _openvino().Core()
+        self._core = _core()
         self._streams = min(cpu_threads(), _MAX_STREAMS)
         self.batch_size = 2 * self._streams
         bf16 = precision != "fp32" and "avx512_bf16" in cpu_features()
