@@ -31,8 +31,8 @@ def test_the_plain_graph_follows_each_new_frame(name, precision, frames):
     detector = Detector.load(name, device="cuda", backend="cuda-graph", precision=precision)
     assert_agrees(name, [detector(frame) for frame in frames], frames)
     (runner,) = detector._runners.values()
-    serving = getattr(runner, "_serving", runner)
-    assert isinstance(serving, GraphRunner) and serving._graph is not None
+    serving = getattr(runner, "serving", runner)
+    assert isinstance(serving, GraphRunner) and serving._graph.captured is not None
     assert_agrees(name, detector.detect_batch(frames), frames)
 
 
@@ -41,11 +41,11 @@ def test_compiling_beside_inference(name, frames):
     pytest.importorskip("triton")
     detector = Detector.load(name, device="cuda", backend="cuda-graph")
     (runner,) = detector._runners.values()
-    plain = runner._serving
+    plain = runner.serving
     for _ in range(RUNS_BEFORE_BUILDING):
         detector(frames[0])
-    portrait = [cv2.rotate(frames[0], cv2.ROTATE_90_CLOCKWISE)]  # a new shape while the build holds the device
+    portrait = [cv2.rotate(frames[0], cv2.ROTATE_90_CLOCKWISE)]  # a new shape during the build
     assert_agrees(name, detector.detect_batch(portrait), portrait)
     detector.prepare((1920, 1080))
-    assert runner._serving is not plain and detector.backend.problems == []
+    assert runner.serving is not plain and detector.backend.problems == []
     assert_agrees(name, [detector(frame) for frame in frames], frames)

@@ -1,4 +1,3 @@
-import importlib
 import importlib.util
 
 import onnx
@@ -7,9 +6,9 @@ import torch
 from support import MODELS, matched_share
 
 from uw_perception import Detector
-from uw_perception.inference.backends.tensor_rt import build_engine
 from uw_perception.networks.deploy import export_typed
 from uw_perception.networks.model_file import open_model
+from uw_perception.subprocesses import call_with_torch
 
 # TensorRT for RTX has the same API, and builds with no GPU.
 BUILDERS = ["tensorrt"] * torch.cuda.is_available() + ["tensorrt_rtx"]
@@ -30,7 +29,9 @@ def test_the_fp16_graph_keeps_coordinates_and_sums_in_fp32(tmp_path, name):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", MODELS)
 def test_each_network_parses_and_builds(tmp_path, name):
-    build_engine(importlib.import_module(BUILDER), open_model(name), "fp16", (1, 384, 640), tmp_path / "engine")
+    device = "cuda:0" if BUILDER == "tensorrt" else "cpu"
+    arguments = (BUILDER, open_model(name), "fp16", device, (1, 384, 640), (BUILDER,), tmp_path / "engine")
+    call_with_torch("uw_perception.inference.backends.tensor_rt:build_engine", *arguments)
     assert (tmp_path / "engine").stat().st_size > 5e6
 
 

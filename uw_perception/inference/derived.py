@@ -12,7 +12,7 @@ import numpy as np
 from uw_perception import networks
 from uw_perception.cache import cached
 from uw_perception.detections import Image
-from uw_perception.inference.backends.base import Logits
+from uw_perception.inference.backends.base import Logits, Shape
 from uw_perception.networks.model_file import ModelFile
 from uw_perception.subprocesses import call_with_torch
 
@@ -52,3 +52,11 @@ def reference(model: ModelFile) -> tuple[Image, Logits]:
     with np.load(cached((model_key(model), "reference"), ".npz", write)) as arrays:
         canvas, boxes, classes = arrays.values()
     return canvas, (boxes, classes)
+
+
+def test_canvas(model: ModelFile, shape: Shape) -> Image:
+    """The reference's canvas, repeated or cut to fill `shape`, and shifted by a different amount in each picture."""
+    (picture,), _ = reference(model)
+    batch, height, width = shape
+    rows, columns = np.arange(height) % picture.shape[0], np.arange(width)
+    return np.stack([picture[rows][:, (columns + 37 * slot) % picture.shape[1]] for slot in range(batch)])

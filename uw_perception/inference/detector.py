@@ -14,7 +14,7 @@ import numpy as np
 from uw_perception.detections import Detections, Image, class_key
 from uw_perception.errors import BackendError, ConfigError, FrameError
 from uw_perception.inference import postprocess, selection
-from uw_perception.inference.backends.base import Runner, Shape
+from uw_perception.inference.backends.base import Logits, Runner, Shape
 from uw_perception.inference.hardware import resolve_device
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.inference.postprocess import Floats, NotFiniteError, Thresholds
@@ -49,9 +49,10 @@ class Detector:
                 f"image_size must be from {IMAGE_SIZE_RANGE[0]} to {IMAGE_SIZE_RANGE[1]}, not {self.image_size}."
             )
         self.thresholds = thresholds
-        self.device = resolve_device(device)
+        problems: list[str] = []
+        self.device = resolve_device(device, problems)
         self._lock = threading.Lock()
-        self._select(selection.candidates(model, self.device, backend, precision), [])
+        self._select(selection.candidates(model, self.device, backend, precision), problems)
 
     @classmethod
     def load(
@@ -126,9 +127,12 @@ class Detector:
                     self._keep(runner)
 
     def prepare(self, size_wh: tuple[int, int]) -> None:
-        """Build and cache everything for frames of this size now, however long it takes."""
+        """Build and cache everything for frames of this size now, however long it takes. Other calls go on."""
         with self._lock:
-            self._runner(self._shape(size_wh)).finish_preparing()
+            runner = self._runner(self._shape(size_wh))
+        runner.wait_for_build()
+        with self._lock:
+            runner.run()
 
     def __call__(self, image: Image | Picture) -> Detections:
         """Detect in one (height, width, 3) uint8 BGR picture."""
@@ -143,6 +147,15 @@ class Detector:
             except NotFiniteError:
                 self._fall_back_to_fp32()
         return self.detect_batch(images)
+
+    def logits(self, image: Image) -> Logits:
+        """The network's raw outputs for one picture, by which back ends can be compared."""
+        picture = _checked(image)
+        with self._lock:
+            runner = self._runner(self._shape(picture.size_wh))
+            self.letterbox(picture.size_wh).draw(picture.pixels, runner.canvas[0])
+            boxes, classes = runner.run()
+            return boxes.copy(), classes.copy()
 
     def _fall_back_to_fp32(self) -> None:
         problem = f"{self.backend} gave NaN"

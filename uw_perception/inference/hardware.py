@@ -14,10 +14,13 @@ from pathlib import Path
 
 import psutil
 
-from uw_perception.errors import BackendError, ConfigError
+from uw_perception.errors import BackendError, ConfigError, UnsupportedError
 from uw_perception.memory import release_free_pages
 
 log = logging.getLogger(__name__)
+
+_STUB_DRIVER, _NO_DEVICE = 34, 100  # CUDA's error codes
+_NO_KERNELS = re.compile(r"no kernel image|invalid device function|ARCH_MISMATCH|PTX|unable to find an engine")
 
 
 def is_x86() -> bool:
@@ -38,55 +41,86 @@ def cpu_threads() -> int:
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
-def nvidia_gpu_count() -> int:
-    """Ask the driver itself."""
+def _ask_driver() -> tuple[int, int]:
+    """The NVIDIA driver's status, which is 0 if it works, and its number of GPUs."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
-        return 0
+        return _NO_DEVICE, 0
     count = ctypes.c_int()
-    return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+    return driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)), count.value
 
 
-def _cuda_problem(index: int) -> str | None:
-    gpus = nvidia_gpu_count()
-    if index >= gpus:
-        return f"the NVIDIA driver reports {gpus} GPUs"
+def nvidia_gpu_count() -> int:
+    return _ask_driver()[1]
+
+
+def describe_gpu(device: str) -> str:
     import torch
 
+    gpu = torch.cuda.get_device_properties(device)
+    return (
+        f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 1e9:.0f} GB; "
+        f"torch has CUDA {torch.version.cuda} and kernels for {' '.join(torch.cuda.get_arch_list())}"
+    )
+
+
+def _run_kernels(device: str) -> None:
+    """torch accepts a GPU that it has no kernels for, or that is busy, until it runs something."""
+    import torch
+
+    remedy = "install the build for this GPU and its driver (on a Jetson, NVIDIA's)"
     if not torch.cuda.is_available():
-        return (
-            f"torch {torch.__version__} cannot use this GPU; install the build for its driver (on a Jetson, NVIDIA's)"
-        )
-    return None
+        raise UnsupportedError(f"torch {torch.__version__} cannot use this GPU; {remedy}")
+    try:
+        ones = torch.ones(1, 1, 3, 3, device=device)
+        torch.nn.functional.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        if _NO_KERNELS.search(cause):
+            raise UnsupportedError(
+                f"torch {torch.__version__} has no kernels for this GPU ({cause}); {remedy}"
+            ) from error
+        raise BackendError(f"it is busy or recovering ({cause}); try again") from error
 
 
-def resolve_device(device: str) -> str:
-    """`auto`, `cpu`, `cuda` or `cuda:N` becomes `cpu` or `cuda:N`."""
-    named = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
+def resolve_device(device: str, problems: list[str] | None = None) -> str:
+    """`auto`, `cpu`, `cuda` or `cuda:N` becomes `cpu` or `cuda:N`.
+
+    If `auto` passes over a GPU, the reason is logged and added to `problems`. A GPU that is only busy is an error.
+    """
+    named = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", device)
     if not named:
         raise ConfigError(f"Unknown device {device!r}; use auto, cpu, cuda or cuda:N.")
-    if device == "cpu" or (device == "auto" and not nvidia_gpu_count()):
+    if device == "cpu":
         return "cpu"
-    index = int(named[1] or 0)
-    problem = _cuda_problem(index)
-    if problem is None:
-        return f"cuda:{index}"
-    if device != "auto":
-        raise BackendError(f"Cannot use the device {device}: {problem}. To run without a GPU, choose the device cpu.")
-    log.warning("Running on the CPU: %s.", problem)
-    return "cpu"
+    index, (status, gpus) = int(named[1] or 0), _ask_driver()
+    driver_fails = status not in (0, _NO_DEVICE, _STUB_DRIVER)
+    if device == "auto" and not (gpus or driver_fails):
+        return "cpu"
+    try:
+        if driver_fails:
+            raise BackendError(f"the NVIDIA driver does not start (CUDA error {status})")
+        if index >= gpus:
+            raise UnsupportedError(f"the NVIDIA driver reports {gpus} GPUs")
+        _run_kernels(f"cuda:{index}")
+    except BackendError as error:
+        if device != "auto" or not (driver_fails or isinstance(error, UnsupportedError)):
+            message = f"Cannot use the device cuda:{index}: {error}. To run without a GPU, choose the device cpu."
+            raise type(error)(message) from error
+        problem = f"Running on the CPU: {error}."
+        log.warning("%s", problem)
+        if problems is not None:
+            problems.append(problem)
+        return "cpu"
+    return f"cuda:{index}"
 
 
 def free_device_memory() -> None:
-    """Give back what dropped detectors held. torch keeps freed GPU memory for itself otherwise."""
+    """Give back what dropped detectors held."""
     gc.collect()
     release_free_pages()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        from uw_perception.inference.backends.upgrading import EXCLUSIVE
+    if "torch" in sys.modules:
+        from uw_perception.inference.backends.graph_pool import release_cached_memory
 
-        if EXCLUSIVE.acquire(blocking=False):  # emptying the cache would break a capture on another thread
-            try:
-                torch.cuda.empty_cache()
-            finally:
-                EXCLUSIVE.release()
+        release_cached_memory()

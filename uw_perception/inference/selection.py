@@ -7,7 +7,7 @@ import importlib.util
 import logging
 from typing import NamedTuple
 
-from uw_perception.errors import BackendError, ConfigError
+from uw_perception.errors import BackendError, ConfigError, UnsupportedError
 from uw_perception.inference import derived
 from uw_perception.inference.agreement import require_agreement
 from uw_perception.inference.backends.base import Backend, Runner
@@ -31,7 +31,7 @@ _BACKENDS = {
     "onnxruntime": _Entry("onnx_cpu:OnnxBackend", "onnxruntime", {"cpu": ("fp32",)}),
     "torch": _Entry("plain_torch:TorchBackend", "torch", {"cpu": ("fp32",), "cuda": ("fp32", "fp16")}),
 }
-_REFERENCE = ("torch", "fp32")
+_REFERENCE = ("torch", "fp32", "cpu")
 
 
 def _obstacle(model: ModelFile, backend: str, precision: str) -> str | None:
@@ -61,7 +61,7 @@ def candidates(model: ModelFile, device: str, backend: str, precision: str) -> l
         )
     usable = [pair for pair in asked if _obstacle(model, *pair) is None]
     if not usable:
-        raise BackendError(f"Cannot use {' '.join(asked[-1])}: {_obstacle(model, *asked[-1])}. Leave both on auto.")
+        raise UnsupportedError(f"Cannot use {' '.join(asked[-1])}: {_obstacle(model, *asked[-1])}. Leave both on auto.")
     return usable
 
 
@@ -69,7 +69,7 @@ def _checked_runner(backend: Backend) -> Runner:
     canvas, expected = derived.reference(backend.model)
     runner = backend.runner((1, canvas.shape[1], canvas.shape[2]))
     runner.canvas[:] = canvas
-    require_agreement(expected, runner.run())
+    require_agreement(expected, runner.run(), backend.precision)
     return runner
 
 
@@ -80,17 +80,20 @@ def first_that_agrees(
 
     The back end's `problems` are the given ones, and those of the pairs passed over.
     """
+    lasting = True
     with torch_process():
         for name, precision in pairs:
             module, class_name = _BACKENDS[name].target.split(":")
             try:
                 backend_class = getattr(importlib.import_module(f"{__package__}.backends.{module}"), class_name)
                 backend: Backend = backend_class(model, device, precision)
-                runners = [] if (name, precision) == _REFERENCE else [_checked_runner(backend)]
+                runners = [] if (name, precision, device) == _REFERENCE else [_checked_runner(backend)]
             except (BackendError, ImportError, RuntimeError) as error:
                 problems = [*problems, f"{name} {precision} is not used: {error}"[:500]]
                 log.warning("%s", problems[-1])
+                lasting &= isinstance(error, (UnsupportedError, ImportError))
                 continue
             backend.problems += problems
             return backend, runners
-    raise BackendError(f"No back end works on {device}. {'; '.join(problems)}. Run `uw-perception doctor`.")
+    kind = UnsupportedError if lasting else BackendError
+    raise kind(f"No back end works on {device}. {'; '.join(problems)}. Run `uw-perception doctor`.")

@@ -45,6 +45,13 @@ class Deployed(nn.Module):
         return boxes.float(), classes.float()
 
 
+def channels_last(model: ModelFile, precision: str, device: str) -> Deployed:
+    """`Deployed` on a GPU, in the memory layout that its convolutions are fastest in."""
+    deployed = Deployed(model, precision)
+    deployed.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return deployed
+
+
 def _export(module: nn.Module, example: Tensor, path: Path, names: list[str], **options: Any) -> None:
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")

@@ -35,8 +35,8 @@ class Runner(ABC):
         """`run`, where only the first `count` pictures of the canvas matter."""
         return self.run()
 
-    def finish_preparing(self) -> None:  # noqa: B027 - most runners are at full speed from the start
-        """Wait for whatever would otherwise be built in the background."""
+    def wait_for_build(self) -> None:  # noqa: B027 - most runners are at full speed from the start
+        """Wait until whatever is built in the background can serve the next run. Any thread may call this."""
 
 
 class Backend(ABC):

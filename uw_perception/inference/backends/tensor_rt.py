@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import functools
-import tempfile
+import importlib
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from uw_perception.cache import cached
-from uw_perception.errors import BackendError
+from uw_perception import cache
+from uw_perception.errors import BackendError, UnsupportedError
 from uw_perception.inference.backends.base import Shape
-from uw_perception.inference.backends.cuda_graph import CudaGraphBackend, Forward
+from uw_perception.inference.backends.cuda_graph import CudaGraphBackend
+from uw_perception.inference.backends.graph_pool import outside_captures
+from uw_perception.inference.backends.upgrading import built_aside
 from uw_perception.inference.derived import model_key
+from uw_perception.networks.compiled import Forward
+from uw_perception.networks.deploy import export_typed
 from uw_perception.networks.model_file import ModelFile
-from uw_perception.subprocesses import call_with_torch
+
+WORKSPACE_BYTES = 2**30  # the default is the whole device, which on a Jetson is the vehicle's memory too
 
 
 @functools.cache
@@ -25,21 +30,34 @@ def _logger(trt: Any) -> Any:
     return trt.Logger(trt.Logger.WARNING)
 
 
-def build_engine(trt: Any, model: ModelFile, precision: str, shape: Shape, path: Path) -> None:
-    """The engine takes each tensor's type from the ONNX file, so coordinates and sums stay in fp32."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        onnx = Path(folder, "network.onnx")
-        call_with_torch("uw_perception.networks.deploy:export_typed", model, precision, shape, onnx)
-        content = onnx.read_bytes()
+def build_engine(
+    library: str, model: ModelFile, precision: str, device: str, shape: Shape, timings_key: cache.Key, path: Path
+) -> None:
+    """Write an engine, which takes each tensor's type from the ONNX file, so coordinates and sums stay in fp32.
+
+    The kernels' timings are cached under `timings_key`, which shortens the builds of other shapes and models.
+    """
+    trt, onnx = importlib.import_module(library), path.with_suffix(".onnx")
+    export_typed(model, precision, shape, onnx)
+    if device != "cpu":
+        torch.cuda.set_device(device)  # TensorRT uses the calling thread's device
     builder = trt.Builder(_logger(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, _logger(trt))
-    if not parser.parse(content):
+    if not parser.parse(onnx.read_bytes()):
         raise BackendError(f"TensorRT cannot parse the network: {parser.get_error(0)}")
-    plan = builder.build_serialized_network(network, builder.create_builder_config())
+    config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
+    earlier = cache.lookup(timings_key, ".timings")
+    timings = config.create_timing_cache(earlier.read_bytes() if earlier else b"")
+    if timings is not None:
+        config.set_timing_cache(timings, False)
+    plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise BackendError("TensorRT could not build an engine; its log says why. Is memory short?")
     path.write_bytes(bytes(plan))
+    if timings is not None and (measured := timings.serialize()) is not None:
+        cache.store(timings_key, ".timings", lambda file: file.write_bytes(bytes(measured)))
 
 
 class _Engine:
@@ -73,16 +91,17 @@ class TensorRtBackend(CudaGraphBackend):
         import tensorrt
 
         if int(tensorrt.__version__.partition(".")[0]) < 10:
-            raise BackendError(f"TensorRT {tensorrt.__version__} is too old; version 10 is needed")
+            raise UnsupportedError(f"TensorRT {tensorrt.__version__} is too old; version 10 is needed")
         self._trt = tensorrt
         super().__init__(model, device, precision)
 
     def can_build(self) -> bool:
         return True
 
-    def build(self, shape: Shape) -> Forward:
-        gpu = torch.cuda.get_device_name(self.device), torch.cuda.get_device_capability(self.device)
-        key = (model_key(self.model), self.precision, shape, gpu, self._trt.__version__)
-        with torch.cuda.device(self.device):  # TensorRT uses the calling thread's device
-            plan = cached(key, ".engine", functools.partial(build_engine, self._trt, self.model, self.precision, shape))
-            return _Engine(self._trt, plan.read_bytes(), self.device)
+    def faster_forward(self, shape: Shape) -> Forward:
+        platform = self.gpu, self._trt.__version__
+        key = (model_key(self.model), self.precision, shape, platform)
+        arguments = ("tensorrt", self.model, self.precision, self.device, shape, platform)
+        plan = built_aside(key, ".engine", f"{__name__}:build_engine", *arguments).read_bytes()
+        with outside_captures(), torch.cuda.device(self.device):
+            return _Engine(self._trt, plan, self.device)

@@ -1,67 +1,94 @@
-"""Serve frames from a plain runner while a faster one is built on another thread."""
+"""Serve frames from a plain runner while a child process builds a faster one."""
 
 from __future__ import annotations
 
+import functools
 import logging
 import threading
+import weakref
 from collections.abc import Callable
+from pathlib import Path
 
-from uw_perception.errors import BackendError
+from uw_perception import cache
+from uw_perception.background import Task
+from uw_perception.detections import Image
+from uw_perception.inference import derived
 from uw_perception.inference.agreement import require_agreement
-from uw_perception.inference.backends.base import Backend, Logits, Runner
+from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
+from uw_perception.subprocesses import call_with_torch, torch_process
 
 log = logging.getLogger(__name__)
 
 RUNS_BEFORE_BUILDING = 10  # a few still pictures are done long before a build would be
+BUILD_NICENESS = 10  # the vehicle's other processes come first
 
-# Held while building. CUDA forbids much on every thread while one of them captures a graph, so captures need it too.
-EXCLUSIVE = threading.RLock()
+_one_build = threading.Lock()  # a Jetson has the memory for one
+
+
+def built_aside(key: cache.Key, suffix: str, target: str, *arguments: object) -> Path:
+    """The cached file for `key`, which `target(*arguments, path)` writes in a child process if need be."""
+    if entry := cache.lookup(key, suffix):
+        return entry
+
+    def build(path: Path) -> None:
+        with torch_process():
+            call_with_torch("os:nice", BUILD_NICENESS)
+            call_with_torch(target, *arguments, path)
+
+    with _one_build:
+        return cache.cached(key, suffix, build)
+
+
+def _load(build: Callable[[], Runner], backend: Backend, shape: Shape) -> tuple[Runner, Image]:
+    return build(), derived.test_canvas(backend.model, shape)
 
 
 class UpgradingRunner(Runner):
-    """`build` returns a runner that shares `plain`'s canvas. It takes over only if it gives the same results."""
+    """`build` returns a runner that shares `plain`'s canvas. It takes over only if it gives the same results.
+
+    Dropping this runner ends its build.
+    """
 
     def __init__(self, plain: Runner, build: Callable[[], Runner], what: str, backend: Backend) -> None:
         self.canvas = plain.canvas
-        self._serving, self._what, self._problems = plain, what, backend.problems
+        self.serving = plain
+        self._what, self._backend = what, backend
         self._runs = 0
-        self._built: Runner | None = None
-        self._builder = threading.Thread(target=self._build, args=(build,), name="uw-build", daemon=True)
+        self._unstarted = [functools.partial(_load, build, backend, self.shape)]
+        self._starting = threading.Lock()
+        self._task: Task[tuple[Runner, Image]] | None = None
 
-    def _give_up(self, error: Exception) -> None:
-        self._problems.append(f"{self._what} is not used: {error}"[:500])
-        log.warning("%s", self._problems[-1])
+    def _start(self) -> None:
+        with self._starting:
+            if self._unstarted:
+                task = self._task = Task(self._unstarted.pop(), "uw-build")
+                self._cancel = weakref.finalize(self, task.cancel)
 
-    def _build(self, build: Callable[[], Runner]) -> None:
+    def _adopt(self, task: Task[tuple[Runner, Image]]) -> None:
+        self._task = None
+        self._cancel.detach()
+        frame = self.canvas.copy()
         try:
-            with EXCLUSIVE:
-                self._built = build()
-        except Exception as error:  # a compiler can raise anything, and the plain runner serves on
-            self._give_up(error)
-
-    def _adopt(self, *, wait: bool) -> None:
-        if self._built is None or not EXCLUSIVE.acquire(blocking=wait):
-            return
-        faster, self._built = self._built, None
-        try:
-            boxes, classes = self._serving.run()
-            require_agreement((boxes.copy(), classes.copy()), faster.run())
-            self._serving = faster
-            log.info("%s now serves %d×%d.", self._what, self.canvas.shape[2], self.canvas.shape[1])
-        except (BackendError, RuntimeError) as error:
-            self._give_up(error)
-        finally:
-            EXCLUSIVE.release()
+            faster, self.canvas[:] = task.result()
+            boxes, classes = self.serving.run()
+            require_agreement((boxes.copy(), classes.copy()), faster.run(), self._backend.precision)
+        except Exception as error:  # a compiler can raise anything, and the plain runner still works
+            self._backend.problems.append(f"{self._what} is not used: {error}"[:500])
+            log.warning("%s", self._backend.problems[-1])
+        else:
+            self.serving = faster
+            log.info("%s now serves %d×%d.", self._what, self.shape[2], self.shape[1])
+        self.canvas[:] = frame
 
     def run(self) -> Logits:
         self._runs += 1
-        if self._runs >= RUNS_BEFORE_BUILDING and self._builder.ident is None:
-            self._builder.start()
-        self._adopt(wait=False)
-        return self._serving.run()
+        if self._runs == RUNS_BEFORE_BUILDING:
+            self._start()
+        if self._task is not None and self._task.wait(0):
+            self._adopt(self._task)
+        return self.serving.run()
 
-    def finish_preparing(self) -> None:
-        if self._builder.ident is None:
-            self._builder.start()
-        self._builder.join()
-        self._adopt(wait=True)
+    def wait_for_build(self) -> None:
+        self._start()
+        if task := self._task:
+            task.wait()
