@@ -69,7 +69,7 @@ class Loop:
         return update
 
     def _collect_losses(self) -> None:
-        losses = self._processes.mean(self._step.totals).tolist()
+        losses = self._processes.average(self._step.totals.to("cpu", copy=True)).tolist()
         self._step.totals.zero_()
         if broken := [term for term, loss in zip(TERMS, losses, strict=True) if not math.isfinite(loss)]:
             self._diverged(f"The {' and '.join(broken)} loss is")

@@ -14,6 +14,7 @@ from uw_perception.training.recipe import Recipe
 
 MAX_GRADIENT_NORM = 10.0
 AVERAGE_DECAY, AVERAGE_RAMP = 0.9999, 2000
+_ALIGNMENT = 16  # numbers; fused kernels read aligned tensors faster
 
 
 def _group(name: str, parameter: Tensor) -> str:
@@ -28,7 +29,18 @@ def _floats(network: Network) -> list[Tensor]:
     return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
 
 
+def _flat_gradients(parameters: list[Tensor]) -> Tensor:
+    """Make each gradient a view of one buffer, with exactly its parameter's strides, as fused optimisers demand."""
+    sizes = [math.ceil(parameter.numel() / _ALIGNMENT) * _ALIGNMENT for parameter in parameters]
+    flat = parameters[0].new_zeros(sum(sizes))
+    for parameter, part in zip(parameters, flat.split(sizes), strict=True):
+        parameter.grad = part.as_strided(parameter.shape, parameter.stride())
+    return flat
+
+
 class Optimiser:
+    """AdamW or SGD, with its schedule and the weight average. `gradients` holds those of all parameters."""
+
     def __init__(self, network: Network, recipe: Recipe, weight_decay: float) -> None:
         self._recipe = recipe
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -55,6 +67,7 @@ class Optimiser:
                 groups, betas=(recipe.momentum, 0.999), fused=True, capturable=device.type == "cuda"
             )
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        self.gradients = _flat_gradients(self._parameters)
         self._current, self._averaged = _floats(network), _floats(self.average)
         self._decay = torch.zeros((), device=device)
 
@@ -73,7 +86,7 @@ class Optimiser:
     def update(self) -> None:
         torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
         self.inner.step()
-        self.inner.zero_grad(set_to_none=False)
+        self.gradients.zero_()
         torch._foreach_sub_(self._averaged, self._current)
         torch._foreach_mul_(self._averaged, self._decay)
         torch._foreach_add_(self._averaged, self._current)

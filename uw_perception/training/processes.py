@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import distributed
 
+from uw_perception.errors import UnsupportedError
 from uw_perception.inference.hardware import resolve_device
+from uw_perception.memory import reuse_large_buffers
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,19 @@ class Processes:
             distributed.broadcast_object_list(box, device=torch.device("cpu"))
         return box[0]
 
-    def mean(self, values: torch.Tensor) -> torch.Tensor:
-        values = values.to("cpu", copy=True)
+    def copy_from_leader(self, tensors: Iterable[torch.Tensor]) -> None:
+        if self.count > 1:
+            for tensor in tensors:
+                leaders = tensor.to("cpu", copy=True).contiguous()
+                distributed.broadcast(leaders, 0)
+                tensor.copy_(leaders)
+
+    def average(self, values: torch.Tensor) -> torch.Tensor:
+        """Replace `values` by their mean over the processes."""
         if self.count > 1:
             distributed.all_reduce(values)
-        return values / self.count
+            values /= self.count
+        return values
 
 
 @contextlib.contextmanager
@@ -48,10 +58,22 @@ def joined(device_name: str) -> Iterator[Processes]:
     if count == 1:
         yield Processes(device)
         return
-    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # its watchdog breaks a graph capture
+    if not distributed.is_available():
+        raise UnsupportedError(
+            f"torch {torch.__version__} was built without torch.distributed. Train without torchrun."
+        )
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, timeout=datetime.timedelta(hours=2))  # the others wait out validation
     try:
         yield Processes(device, distributed.get_rank(), count)
     finally:
         distributed.destroy_process_group()
+
+
+def tuned_for_training(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """Set the process up for speed. On a GPU, the block runs on a stream that can be captured."""
+    if device.type != "cuda":
+        reuse_large_buffers(largest=2**30, spare=2**31 - 1)
+        return contextlib.nullcontext()
+    torch.backends.cudnn.benchmark = True
+    return torch.cuda.stream(torch.cuda.Stream())

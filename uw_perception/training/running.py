@@ -16,14 +16,13 @@ import torch
 from torch import Tensor
 
 from uw_perception.errors import ConfigError, TrainingError
-from uw_perception.memory import reuse_large_buffers
 from uw_perception.networks.model_file import open_model
 from uw_perception.training import records, summary, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState
 from uw_perception.training.dataset import DataOptions, Dataset, load_dataset
 from uw_perception.training.feed import Feed
 from uw_perception.training.loop import BEST, Loop
-from uw_perception.training.processes import Processes, joined
+from uw_perception.training.processes import Processes, joined, tuned_for_training
 from uw_perception.training.recipe import RANDOM, Recipe
 from uw_perception.training.samples import fingerprint
 from uw_perception.training.start import choose_architecture, starting_network
@@ -108,11 +107,7 @@ def train(
         folder.mkdir(parents=True, exist_ok=True)
         if processes.leads:
             stack.enter_context(_own(folder, resuming=tensors is not None))
-        if processes.device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
-            stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))
-        else:
-            reuse_large_buffers(largest=2**30, spare=2**31 - 1)
+        stack.enter_context(tuned_for_training(processes.device))
         dataset = load_dataset(state.data, state.recipe.image_size, folder, display.reading)
         display.close()
         feed, step = _make_step(state, tensors, dataset, processes, compiled)

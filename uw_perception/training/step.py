@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uw_perception.inference.backends.graph_pool import Graph, GraphPool
 from uw_perception.networks.network import Network
 from uw_perception.training.assigner import Targets
 from uw_perception.training.feed import Batch, Feed
@@ -18,29 +19,11 @@ from uw_perception.training.painting import paint
 from uw_perception.training.processes import Processes
 from uw_perception.training.recipe import Recipe
 
-EAGER_CALLS = 12  # DistributedDataParallel needs 11 before a capture
+EAGER_UPDATES = 3  # in which libraries choose kernels, and the optimiser makes its state
 
 
-class Graphs:
-    """Calls a function eagerly at first, and from then on replays its graph. All of those calls do real work."""
-
-    def __init__(self) -> None:
-        self._calls: collections.Counter[Hashable] = collections.Counter()
-        self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
-        self._pool = torch.cuda.graph_pool_handle()  # shared, as nothing that a graph allocates outlives its replay
-
-    def __call__(self, key: Hashable, function: Callable[[], None]) -> None:
-        self._calls[key] += 1
-        if self._calls[key] == 1 or self._calls.total() <= 2 * EAGER_CALLS:
-            function()
-            return
-        if key not in self._graphs:
-            self._graphs[key] = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(
-                self._graphs[key], self._pool, torch.cuda.current_stream(), capture_error_mode="thread_local"
-            ):
-                function()
-        self._graphs[key].replay()
+def uses_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 def _to_device(network: Network, device: torch.device) -> None:
@@ -52,14 +35,26 @@ def _to_device(network: Network, device: torch.device) -> None:
 
 
 class Step:
-    """On a GPU, make and use it under a stream other than the default, which cannot be captured."""
+    """One training step. On a GPU, make and use it under a stream other than the default, which cannot be captured.
+
+    Processes replay different graphs, as their label counts differ, so nothing in a graph may talk to another process.
+    They average their gradients between the graphs instead.
+    """
 
     def __init__(
-        self, network: Network, recipe: Recipe, feed: Feed, processes: Processes, *, compiled: bool = False
+        self,
+        network: Network,
+        recipe: Recipe,
+        feed: Feed,
+        processes: Processes,
+        *,
+        compiled: bool = False,
+        graphs: bool = True,
     ) -> None:
         device = processes.device
         _to_device(network, device)
-        self.network, self._feed, self._device = network, feed, device
+        processes.copy_from_leader(network.state_dict().values())
+        self.network, self._feed, self._processes, self._device = network, feed, processes, device
         self._images_per_step = feed.batch * processes.count
         self.accumulate = max(1, round(recipe.nominal_batch / self._images_per_step))
         decay = recipe.weight_decay * (
@@ -71,14 +66,18 @@ class Step:
         self._forward: Any = network
         if compiled:  # Inductor's layout pass would turn LarK's depthwise branches channels-last
             self._forward = torch.compile(network, dynamic=False, options={"layout_optimization": False})
-        if processes.count > 1:
-            self._forward = nn.parallel.DistributedDataParallel(self._forward, broadcast_buffers=False)
-        on_gpu = device.type == "cuda"
-        self._bf16 = on_gpu and torch.cuda.get_device_capability(device)[0] >= 8
-        self._run: Callable[[Hashable, Callable[[], None]], None] = (
-            Graphs() if on_gpu else lambda _, function: function()
-        )
+        self._bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+        self._pool = GraphPool(torch.cuda.current_stream()) if graphs and uses_graphs(device) else None
+        self._graphs: dict[Hashable, Graph] = collections.defaultdict(Graph)
+        self._updates = 0
         self._plans: dict[int, list[Tensor]] = {}
+
+    def _run(self, key: Hashable, work: Callable[[], None]) -> None:
+        """A label count that is first seen late is captured at once: an eager step would double the memory."""
+        if self._pool is None or self._updates < EAGER_UPDATES:
+            work()
+        else:
+            self._pool.launch(self._graphs[key], work)
 
     def _backward(self, plan: list[Tensor]) -> None:
         images, labels = paint(self._feed.pixels, plan, self._feed.canvas_hw), plan[-1]
@@ -101,7 +100,9 @@ class Step:
         self._feed.load(batch)
         self._run(length, lambda: self._backward(plan))
         if update:
+            self._processes.average(self.optimiser.gradients)
             self._run("update", self.optimiser.update)
+            self._updates += 1
 
     def _modules(self) -> dict[str, nn.Module]:
         return {"network": self.network, "average": self.optimiser.average, "loss": self.loss}
