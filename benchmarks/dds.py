@@ -16,8 +16,8 @@ import psutil
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
+from uw_perception.dds import go_private
 from uw_perception.pictures import encode_jpeg
-from uw_perception.ros.process import go_private
 from uw_perception.ros.rig import camera_node, node_arguments
 from uw_perception.sources.opening import open_source
 from uw_perception.subprocesses import python_environment

@@ -6,9 +6,12 @@ import cv2
 import pytest
 
 import uw_perception
+from uw_perception.dds import go_private
 
+go_private()  # before any test imports ROS
 sys.modules["openvino_telemetry"] = None  # for tests that reach OpenVINO through Ultralytics
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+_importable = [*map(str, Path(__file__).parents[:2]), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _importable))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,9 +50,8 @@ def detector(private_folders):
 def ros(private_folders):
     """A running rclpy context that no other computer or ROS system can see."""
     pytest.importorskip("rclpy", reason="ROS is not installed")
-    from uw_perception.ros.process import go_private, ros_context
+    from uw_perception.ros.process import ros_context
 
-    go_private()
     with ros_context():
         yield
 

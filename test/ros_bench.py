@@ -9,11 +9,15 @@ import uuid
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from rcl_interfaces.srv import SetParameters
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.msg import Parameter as ParameterMessage
+from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from sensor_msgs.msg import CompressedImage, Image
 from support import raw_image
+from vision_msgs.msg import Detection2DArray
 
 from uw_perception.pictures import encode_jpeg
 
@@ -37,6 +41,7 @@ class Bench:
         self._executor.add_node(self.node)
         self._reports = self.listen(DiagnosticArray, "/diagnostics")
         self._seconds = 0
+        self._clients = {}
 
     def __enter__(self):
         return self
@@ -81,12 +86,12 @@ class Bench:
         while (left := deadline - time.monotonic()) > 0:
             self._executor.spin_once(timeout_sec=left)
 
-    def until(self, condition, meanwhile=lambda: None, seconds=60):
+    def until(self, condition, meanwhile=lambda: None, seconds=60, step=0.05):
         deadline = time.monotonic() + seconds
         while not (result := condition()):
             assert time.monotonic() < deadline, f"timed out; the log says:\n{self.log}"
             meanwhile()
-            self.spin(0.05)
+            self.spin(step)
         return result
 
     def send(self, publisher, message):
@@ -118,15 +123,40 @@ class Bench:
         return self.until(matching, meanwhile)[0]
 
     def call(self, service_type, name, **fields):
-        client = self.node.create_client(service_type, f"uw_detector/{name}")
-        self.until(client.service_is_ready)
-        self.spin(0.3)  # a reply is lost if the server has not yet matched the client
+        if (client := self._clients.get((name, len(self.processes)))) is None or not client.service_is_ready():
+            client = self._clients[name, len(self.processes)] = self.node.create_client(
+                service_type, f"uw_detector/{name}"
+            )
+            self.until(client.service_is_ready)
+            self.spin(0.3)  # a reply is lost if the server has not yet matched the client
         future = client.call_async(service_type.Request(**fields))
-        self.until(future.done)
-        self.node.destroy_client(client)
+        self.until(future.done, step=0.005)
         return future.result()
 
+    def change_state(self, transition):
+        return self.call(ChangeState, "change_state", transition=Transition(id=transition)).success
+
+    def get_parameters(self, *names):
+        values = self.call(GetParameters, "get_parameters", names=names).values
+        return [Parameter.from_parameter_msg(ParameterMessage(value=value)).value for value in values]
+
+    def set_parameters(self, **values):
+        """One request, whose parameters ROS sets one by one."""
+        messages = [Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
+        return self.call(SetParameters, "set_parameters", parameters=messages).results
+
     def set_parameter(self, name, value):
-        return self.call(
-            SetParameters, "set_parameters", parameters=[Parameter(name, value=value).to_parameter_msg()]
-        ).results[0]
+        return self.set_parameters(**{name: value})[0]
+
+
+class Feed:
+    def __init__(self, bench, image, name="camera"):
+        self.bench, self.message = bench, image_message(image)
+        self.publisher = bench.node.create_publisher(Image, f"{name}/image_raw", 5)
+        self.heard = bench.listen(Detection2DArray, f"{name}/detections")
+
+    def send(self):
+        return self.bench.send(self.publisher, self.message)
+
+    def answer(self):
+        return self.bench.answer(self.publisher, self.message, self.heard)

@@ -12,7 +12,7 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS is not installed")
 
 from lifecycle_msgs.msg import Transition
-from lifecycle_msgs.srv import ChangeState, GetState
+from lifecycle_msgs.srv import GetState
 from rcl_interfaces.srv import DescribeParameters
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from ros_bench import image_message, jpeg_message
@@ -21,9 +21,9 @@ from std_msgs.msg import String
 from support import CLASSES, matched_share, write_frames
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
+from uw_perception.dds import loopback_profile
 from uw_perception.messages.detections import detections_from_message
 from uw_perception.node_parameters import PARAMETERS
-from uw_perception.ros.process import loopback_profile
 
 OK, WARN, ERROR = range(3)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -153,9 +153,7 @@ def test_thresholds_change_live(bench, dive):
 
 
 def test_lifecycle(bench, dive):
-    def change(transition):
-        return bench.call(ChangeState, "change_state", transition=Transition(id=transition)).success
-
+    change = bench.change_state
     bench.start_node(autostart="false", model="missing.pt")
     publisher, heard, image = (
         camera(bench),

@@ -5,7 +5,6 @@ import queue
 import sys
 import threading
 import time
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,30 +12,15 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS is not installed")
 
-from rcl_interfaces.srv import GetParameters
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
-from ros_bench import image_message
+from ros_bench import Feed, image_message
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Range
-from vision_msgs.msg import Detection2DArray, Detection3DArray
+from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
-from uw_perception.ros.process import never_wait_for_the_network
 from uw_perception.ros.worker import NewestWins
 
 OK, WARN, ERROR = range(3)
-
-
-class Feed:
-    def __init__(self, bench, image, name="camera"):
-        self.bench, self.message = bench, image_message(image)
-        self.publisher = bench.node.create_publisher(Image, f"{name}/image_raw", 5)
-        self.heard = bench.listen(Detection2DArray, f"{name}/detections")
-
-    def send(self):
-        return self.bench.send(self.publisher, self.message)
-
-    def answer(self):
-        return self.bench.answer(self.publisher, self.message, self.heard)
 
 
 def test_a_flooding_camera_starves_no_other(bench, dive):
@@ -211,28 +195,6 @@ def test_the_preview_keeps_to_its_bit_rate_and_decodes_topside(bench, dive):
     assert sum(8 * len(preview.data) for preview in previews[:-1]) / (time.monotonic() - started) <= 200_000
 
 
-def test_the_model_changes_live_and_a_bad_one_is_refused(bench, dive, tmp_path):
-    def model():
-        return bench.call(GetParameters, "get_parameters", names=["model"]).values[0].string_value
-
-    bench.start_node()
-    feed = Feed(bench, dive.image(0))
-    feed.answer()
-    assert "no such file" in bench.set_parameter("model", "absent").reason
-    (tmp_path / "bad.pt").write_bytes(b"half a download")
-    assert bench.set_parameter("model", str(tmp_path / "bad.pt")).successful
-    assert feed.answer().detections  # while it loads
-    refusal = bench.status(lambda s: "refused" in s["message"], feed.send)
-    assert (refusal["level"], refusal["model"], model()) == (
-        WARN,
-        "dsw-yolov8n",
-        "dsw-yolov8n",
-    ) and "truncated" in refusal["message"]
-    assert bench.set_parameter("model", "yolov8-mu").successful
-    bench.status(lambda s: s["model"] == "yolov8-mu" and s["level"] == OK, feed.send)
-    assert feed.answer().detections and model() == "yolov8-mu"
-
-
 # The real node, on a device that fails when a frame's first pixel is 1, and hangs holding the GIL when it is 2.
 FAULTY = """
 import ctypes, sys
@@ -273,23 +235,3 @@ def test_a_hung_device_ends_the_process(bench, faulty):
     bench.spin(6)  # being idle for longer than the limit is no hang
     feed.message.data[0] = 2
     assert process.poll() is None and bench.until(process.poll, feed.send) == 1 and "Timeout" in bench.log
-
-
-@pytest.mark.parametrize(
-    ("settings", "applied"),
-    [
-        ({}, True),
-        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET"}, True),
-        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, False),
-        ({"ROS_LOCALHOST_ONLY": "1"}, False),
-        ({"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml"}, False),
-    ],
-)
-def test_sends_never_block_unless_the_user_has_set_dds_up(tmp_path, monkeypatch, settings, applied):
-    environment = dict(settings)
-    monkeypatch.setattr("os.environ", environment)
-    never_wait_for_the_network(tmp_path)
-    assert (environment != settings) == applied
-    if applied:
-        profile = Path(environment["FASTRTPS_DEFAULT_PROFILES_FILE"]).read_text()
-        assert "<non_blocking_send>true" in profile and "<segment_size>4194304" in profile

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from uw_perception import options
@@ -45,70 +45,87 @@ class Parameter:
         return kind(value)
 
 
-_TABLE = (
-    Parameter(
-        "model",
-        options.DEFAULT_MODEL,
-        "A shipped model's name, a .safetensors model file or an Ultralytics .pt",
-        live=True,
-    ),
-    Parameter(
-        "image_topics", [options.DEFAULT_TOPIC], "The cameras; each carries Image or CompressedImage", is_list=True
-    ),
-    Parameter("output_namespaces", "", "Where each camera's outputs go; empty means beside its topic", is_list=True),
-    Parameter("device", "auto", "auto, cpu, cuda or cuda:N", live=True),
-    Parameter("backend", "auto", "What runs the network", choices=options.BACKENDS, live=True),
-    Parameter("precision", "auto", "The network's number format", choices=options.PRECISIONS, live=True),
-    Parameter(
-        "image_size",
-        0,
-        "The long side of the network's input; 0 means the model's own",
-        (0, options.IMAGE_SIZE_RANGE[1]),
-        live=True,
-    ),
-    Parameter("confidence", options.CONFIDENCE, "The score that a detection must exceed", (0.0, 1.0), live=True),
-    Parameter(
-        "iou",
-        options.IOU,
-        "The overlap above which the weaker of two boxes of a class is removed",
-        (0.0, 1.0),
-        live=True,
-    ),
-    Parameter("max_detections", options.MAX_DETECTIONS, "The most boxes in one frame", (1, 10_000), live=True),
-    Parameter("classes", "", "The class names to keep; empty means all", is_list=True, live=True),
-    Parameter("tracking", True, "Fill each detection's id with its track", live=True),
-    Parameter("depth_topics", "", "For each camera, a registered depth image or `none`", is_list=True),
-    Parameter(
-        "depth_max_age", 0.1, "The most seconds between a picture's stamp and its depth image's", (0.0, 10.0), live=True
-    ),
-    Parameter("altimeter_topics", "", "For each camera, a Range topic or `none`", is_list=True),
-    Parameter("looks_down", False, "Declares that the cameras with an altimeter look straight down"),
-    Parameter("altimeter_offset", 0.0, "Metres by which the camera is above the altimeter", (-10.0, 10.0), live=True),
-    Parameter(
-        "altimeter_max_age", 0.5, "The most seconds between a picture's stamp and its Range's", (0.0, 60.0), live=True
-    ),
-    Parameter("annotated_size", 640, "The annotated image's longest side, at most", (32, 8192), live=True),
-    Parameter("annotated_rate", 5.0, "Annotated images a second, at most", (0.01, 1000.0), live=True),
-    Parameter("preview_size", 480, "The JPEG preview's longest side, at most", (32, 1920), live=True),
-    Parameter("preview_rate", 10.0, "Previews a second, at most", (0.01, 100.0), live=True),
-    Parameter(
-        "preview_kbps", 500.0, "Kilobits a second of each camera's preview, at most", (1.0, 100_000.0), live=True
-    ),
-    Parameter(
-        "reliability",
-        "auto",
-        "The subscription's QoS; auto follows the publisher",
-        choices=("auto", "reliable", "best_effort"),
-    ),
-    Parameter("hang_timeout", 60.0, "Seconds after which a frame that is stuck ends the process", (5.0, 3600.0)),
-    Parameter("autostart", True, "Configure and activate without a lifecycle manager"),
-)
-PARAMETERS = {parameter.name: parameter for parameter in _TABLE}
+def ros_value(setting: Any) -> Any:
+    """A setting as a ROS parameter, which cannot be an empty list."""
+    return (list(setting) or "") if isinstance(setting, tuple) else setting
 
 
-def refuse_misspellings(given: Collection[str]) -> None:
-    """ROS ignores a name that no node declares. Other names must pass, as nodes share files and launch arguments."""
-    unset = PARAMETERS.keys() - given
-    for name in given:
-        if name not in PARAMETERS and (meant := difflib.get_close_matches(name, unset, 1, cutoff=0.85)):
-            raise ConfigError(f"There is no parameter {name}. Write {meant[0]}; if {name} is another node's, set both.")
+def _live(default: Any, description: str, limits: tuple[float, float] | None = None, **more: Any) -> Any:
+    return _fixed(default, description, limits, live=True, **more)
+
+
+def _fixed(default: Any, description: str, limits: tuple[float, float] | None = None, **more: Any) -> Any:
+    return field(default=default, metadata={"description": description, "limits": limits, **more})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One checked value for each of the node's parameters."""
+
+    model: str = _live(options.DEFAULT_MODEL, "A shipped model's name, a .safetensors model file or an Ultralytics .pt")
+    image_topics: tuple[str, ...] = _fixed(
+        (options.DEFAULT_TOPIC,), "The cameras; each carries Image or CompressedImage"
+    )
+    output_namespaces: tuple[str, ...] = _fixed((), "Where each camera's outputs go; empty means beside its topic")
+    device: str = _live("auto", "auto, cpu, cuda or cuda:N")
+    backend: str = _live("auto", "What runs the network", choices=options.BACKENDS)
+    precision: str = _live("auto", "The network's number format", choices=options.PRECISIONS)
+    image_size: int = _live(
+        0, "The long side of the network's input; 0 means the model's own", (0, options.IMAGE_SIZE_RANGE[1])
+    )
+    confidence: float = _live(options.CONFIDENCE, "The score that a detection must exceed", (0.0, 1.0))
+    iou: float = _live(options.IOU, "The overlap above which the weaker of two boxes of a class is removed", (0.0, 1.0))
+    max_detections: int = _live(options.MAX_DETECTIONS, "The most boxes in one frame", (1, 10_000))
+    classes: tuple[str, ...] = _live((), "The class names to keep; empty means all")
+    tracking: bool = _live(True, "Fill each detection's id with its track")
+    first_track_id: int = _fixed(1, "The lowest track id; the launch file raises it for a restart", (1, 10**15))
+    depth_topics: tuple[str, ...] = _fixed((), "For each camera, a registered depth image or `none`")
+    depth_max_age: float = _live(0.1, "The most seconds between a picture's stamp and its depth image's", (0.0, 10.0))
+    altimeter_topics: tuple[str, ...] = _fixed((), "For each camera, a Range topic or `none`")
+    looks_down: bool = _fixed(False, "Declares that the cameras with an altimeter look straight down")
+    altimeter_offset: float = _live(0.0, "Metres by which the camera is above the altimeter", (-10.0, 10.0))
+    altimeter_max_age: float = _live(0.5, "The most seconds between a picture's stamp and its Range's", (0.0, 60.0))
+    annotated_size: int = _live(640, "The annotated image's longest side, at most", (32, 8192))
+    annotated_rate: float = _live(5.0, "Annotated images a second, at most", (0.01, 1000.0))
+    preview_size: int = _live(480, "The JPEG preview's longest side, at most", (32, 1920))
+    preview_rate: float = _live(10.0, "Previews a second, at most", (0.01, 100.0))
+    preview_kbps: float = _live(500.0, "Kilobits a second of each camera's preview, at most", (1.0, 100_000.0))
+    reliability: str = _fixed(
+        "auto", "The subscription's QoS; auto follows the publisher", choices=("auto", "reliable", "best_effort")
+    )
+    hang_timeout: float = _fixed(60.0, "Seconds after which a frame that is stuck ends the process", (5.0, 3600.0))
+    autostart: bool = _fixed(True, "Configure and activate without a lifecycle manager")
+
+    def values(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def network(self) -> dict[str, Any]:
+        """The settings that only loading a model can change."""
+        return self.values("model", *options.RUNTIME)
+
+    def with_network_of(self, other: Settings) -> Settings:
+        """These settings, with another's network and the classes that belong to it."""
+        return replace(self, **other.network, classes=other.classes)
+
+
+PARAMETERS = {
+    one.name: Parameter(one.name, ros_value(one.default), is_list=isinstance(one.default, tuple), **one.metadata)
+    for one in fields(Settings)
+}
+
+
+def misspellings(given: Collection[str], known: Collection[str] = PARAMETERS) -> list[str]:
+    """A sentence on each name that is nearly a known one which is not given. ROS would ignore it without a word."""
+    unset = set(known).difference(given)
+    return [
+        f"There is no parameter {name}. Write {meant[0]}."
+        for name in given
+        if name not in known and (meant := difflib.get_close_matches(name, unset, 1, cutoff=0.85))
+    ]
+
+
+def refuse_misspellings(given: Collection[str], known: Collection[str] = PARAMETERS) -> None:
+    """Use this only on names that cannot have been meant for another node or launch file."""
+    if sentences := misspellings(given, known):
+        raise ConfigError(" ".join(sentences))

@@ -9,6 +9,7 @@ SCORING_CONFIDENCE = 0.001
 IOU = 0.7
 MAX_DETECTIONS = 300
 DEFAULT_TOPIC = "camera/image_raw"
+FAULT_STATUS = 1  # a fault that may pass, so the launch file starts the node again
 USER_ERROR_STATUS = 2  # a mistake that starting again cannot mend
 
 # The options of `Detector.load`, which are node parameters and command options too.

@@ -20,6 +20,7 @@ from typing import Any
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
 from uw_perception.cli.printing import counted, progress, tally
+from uw_perception.dds import go_private
 from uw_perception.options import THRESHOLDS
 
 _PICTURES = {"annotated_size": 1280, "annotated_rate": 3.0}
@@ -42,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    go_private()
+
     from uw_perception.messages.images import decode_message
     from uw_perception.pictures import encode_jpeg
     from uw_perception.ros.player import paced

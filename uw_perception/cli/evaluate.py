@@ -20,6 +20,7 @@ from uw_perception import options
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
 from uw_perception.cli.printing import progress
+from uw_perception.dds import go_private
 from uw_perception.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -90,6 +91,7 @@ def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[S
         yield scored(runs.run_recorded(topic, pairing(), classes))
     for model, name in zip(models, names, strict=True):
         if arguments.live:
+            go_private()
             from uw_perception.ros.live_scoring import run_live
 
             run = run_live(settings | {"model": model}, pairing(), arguments.rate)

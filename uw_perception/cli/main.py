@@ -10,12 +10,12 @@ import argparse
 import importlib
 import os
 import re
-import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from uw_perception import __version__
 from uw_perception.cli.printing import log_to_terminal
+from uw_perception.cli.signals import interrupt_on_signals
 from uw_perception.errors import ConfigError, UwPerceptionError
 from uw_perception.options import USER_ERROR_STATUS
 
@@ -51,13 +51,6 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _interrupt(_signal: int, _frame: object) -> None:
-    # Under `ros2 launch`, one Ctrl-C arrives twice, and the second must not break the clean-up.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    raise KeyboardInterrupt
-
-
 def _parse(words: list[str]) -> argparse.Namespace:
     """The shell leaves the tilde in `--out=~/x` alone, which would make a folder called `~`."""
     parser = build_parser()
@@ -76,14 +69,15 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return options
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, *, from_ros: bool = False) -> int:
+    """Run a command, and return its exit status. `from_ros` says that a launch file may have started it."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     os.environ.setdefault("YOLO_VERBOSE", "false")
     log_to_terminal()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    interrupt_on_signals()
     try:
         options = _parse(words)
+        options.from_ros = from_ros
         return options.run(options) or 0
     except (UwPerceptionError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -96,7 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _alias(command: str) -> Callable[[], int]:
-    return lambda: main([command, *sys.argv[1:]])
+    return lambda: main([command, *sys.argv[1:]], from_ros=True)
 
 
 # The executables of `ros2 run uw_perception`.

@@ -8,8 +8,12 @@ Parameters and remappings follow --ros-args, as for any ROS node:
 from __future__ import annotations
 
 import argparse
+import itertools
+import sys
 
-from uw_perception.node_parameters import PARAMETERS
+from uw_perception.cli.signals import stop_on_signals
+from uw_perception.node_parameters import PARAMETERS, refuse_misspellings
+from uw_perception.options import FAULT_STATUS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    stopping = stop_on_signals()
+    if not arguments.from_ros:  # a launch file's SetParameter gives every node the same -p
+        pairs = itertools.pairwise(arguments.ros_arguments)
+        refuse_misspellings([rule.split(":=")[0] for flag, rule in pairs if flag in ("-p", "--param") and ":=" in rule])
+
     from uw_perception.ros.running import run_node
 
-    return run_node(arguments.ros_arguments)
+    try:
+        return run_node(arguments.ros_arguments, stopping)
+    except OSError as error:  # such as a full disk, which is no mistake in the configuration
+        print(f"error: {error}", file=sys.stderr)
+        return FAULT_STATUS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -15,8 +15,9 @@ from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_message, label_info_message
 from uw_perception.messages.headers import make_header, stamp_ns
 from uw_perception.messages.layouts import serialize
+from uw_perception.node_parameters import Settings
+from uw_perception.ros.configuration import Configuration
 from uw_perception.ros.health import Health
-from uw_perception.ros.parameters import Settings
 from uw_perception.ros.pictures_out import PictureOutputs
 from uw_perception.ros.ranging import Ranging
 from uw_perception.ros.topic_names import absolute_topic
@@ -25,23 +26,33 @@ from uw_perception.tracking.tracker import Tracker
 NO_SENSOR = "none"
 
 
-class Camera:
-    """`topic` is as the user gave it, and `name` is what that becomes after remapping."""
+class CameraPlan(NamedTuple):
+    """A camera's image topic, its output namespace, and its depth or altimeter topic, if any."""
 
-    def __init__(self, node: Node, settings: Settings, topic: str, namespace: str, depth: str, altimeter: str) -> None:
-        self.topic, self.name = topic, node.resolve_topic_name(topic)
+    topic: str
+    namespace: str
+    depth: str
+    altimeter: str
+
+
+class Camera:
+    """One camera's publishers and tracks. `topic` is as the user gave it, and `name` is that after remapping."""
+
+    def __init__(self, node: Node, configuration: Configuration, plan: CameraPlan, first_track_id: int) -> None:
+        topic, namespace, depth, altimeter = plan
+        self.topic, self.name, self.namespace = topic, node.resolve_topic_name(topic), namespace
         self.health = Health()
         self.size_wh: tuple[int, int] | None = None
-        self._node, self._tracker = node, Tracker()
+        self._node, self.tracker = node, Tracker(first_track_id)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._detections = node.create_publisher(Detection2DArray, topics.beside(namespace, topics.DETECTIONS), 10)
         self.output_name = self._detections.topic_name
         self._labels = node.create_publisher(LabelInfo, topics.beside(namespace, topics.LABEL_INFO), latched)
-        self.pictures = PictureOutputs(node, namespace, settings)
+        self.pictures = PictureOutputs(node, namespace, configuration)
         self.ranging = None
         if depth or altimeter:
             self.ranging = Ranging(
-                node, namespace, settings, camera=self.name, sensor=depth or altimeter, is_altimeter=not depth
+                node, namespace, configuration, camera=self.name, sensor=depth or altimeter, is_altimeter=not depth
             )
 
     def close(self) -> None:
@@ -52,8 +63,8 @@ class Camera:
     def track(self, detections: Detections, header: Any, size_wh: tuple[int, int], *, enabled: bool) -> Detections:
         if size_wh != self.size_wh:
             self.size_wh = size_wh
-            self._tracker.reset()
-        return self._tracker.update(detections, stamp_ns(header)) if enabled else detections
+            self.tracker.reset()
+        return self.tracker.update(detections, stamp_ns(header)) if enabled else detections
 
     def publish_labels(self, names: Sequence[str], threshold: float) -> None:
         header = make_header(self._node.get_clock().now().nanoseconds, "")
@@ -64,7 +75,7 @@ class Camera:
 
 
 def _sensors(node: Node, settings: Settings, parameter: str) -> list[str]:
-    names, cameras = settings[parameter], len(settings["image_topics"])
+    names, cameras = getattr(settings, parameter), len(settings.image_topics)
     if names and len(names) != cameras:
         raise ConfigError(
             f"{parameter} has {len(names)} entries for {cameras} cameras. Write `{NO_SENSOR}` for a camera without."
@@ -72,20 +83,18 @@ def _sensors(node: Node, settings: Settings, parameter: str) -> list[str]:
     return ["" if name == NO_SENSOR else absolute_topic(node, name) for name in names] or [""] * cameras
 
 
-def camera_plan(node: Node, settings: Settings) -> list[tuple[str, str, str, str]]:
-    """Each camera's topic, output namespace, depth topic and altimeter topic, checked."""
-    given = settings["image_topics"]
-    chosen = [
-        absolute_topic(node, name.rstrip("/")) if name.strip("/") else "/" for name in settings["output_namespaces"]
-    ]
+def camera_plan(node: Node, settings: Settings) -> list[CameraPlan]:
+    """Each camera's topics, checked."""
+    given = settings.image_topics
+    chosen = [absolute_topic(node, name.rstrip("/")) if name.strip("/") else "/" for name in settings.output_namespaces]
     namespaces = topics.output_namespaces(
         [node.resolve_topic_name(absolute_topic(node, topic)) for topic in given], chosen
     )
     depths, altimeters = _sensors(node, settings, "depth_topics"), _sensors(node, settings, "altimeter_topics")
     if any(map(all, zip(depths, altimeters, strict=True))):
         raise ConfigError(f"A camera has both a depth topic and an altimeter. Write `{NO_SENSOR}` for one of them.")
-    if any(altimeters) and not settings["looks_down"]:
+    if any(altimeters) and not settings.looks_down:
         raise ConfigError(
             "An altimeter gives the range only of a camera that looks straight down. If it does, set looks_down:=true."
         )
-    return list(zip(given, namespaces, depths, altimeters, strict=True))
+    return list(map(CameraPlan, given, namespaces, depths, altimeters))

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 
 from uw_perception.errors import ConfigError
-from uw_perception.inference.postprocess import Thresholds
-from uw_perception.node_parameters import PARAMETERS, Parameter, refuse_misspellings
-from uw_perception.options import THRESHOLDS
-
-Settings = dict[str, Any]
+from uw_perception.node_parameters import PARAMETERS, Parameter, Settings, misspellings
 
 
 def _descriptor(parameter: Parameter) -> ParameterDescriptor:
@@ -30,19 +24,16 @@ def _descriptor(parameter: Parameter) -> ParameterDescriptor:
 
 
 def declare(node: Node) -> Settings:
-    """Declare every parameter and return its checked value."""
-    refuse_misspellings(node._parameter_overrides)  # rclpy has no public list of them
+    """Declare every parameter, and return their checked values."""
     try:
-        settings = {
+        values = {
             name: parameter.parse(node.declare_parameter(name, parameter.default, _descriptor(parameter)).value)
             for name, parameter in PARAMETERS.items()
         }
     except ParameterException as error:
         raise ConfigError(str(error.args[0])) from error
-    if others := [name for name in node._parameter_overrides if not node.has_parameter(name)]:
-        node.get_logger().warning(f"These are not parameters of this node, and have no effect: {', '.join(others)}.")
-    return settings
-
-
-def thresholds(settings: Settings) -> Thresholds:
-    return Thresholds(**{name: settings[name] for name in THRESHOLDS})
+    given = node._parameter_overrides  # rclpy has no public list of them
+    if others := [name for name in given if not node.has_parameter(name)]:  # they may be other nodes', so never fatal
+        ignored = f"These are not parameters of this node, and have no effect: {', '.join(others)}."
+        node.get_logger().warning(" ".join([ignored, *misspellings(given)]))
+    return Settings(**values)

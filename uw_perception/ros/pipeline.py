@@ -11,29 +11,25 @@ from rclpy.node import Node
 
 from uw_perception.detections import Detections
 from uw_perception.errors import FrameError
-from uw_perception.inference.detector import Detector
 from uw_perception.messages.images import decode_message
 from uw_perception.pictures import Picture
 from uw_perception.ros.camera import Camera
+from uw_perception.ros.configuration import Configuration
 from uw_perception.ros.health import Health
-from uw_perception.ros.parameters import Settings
 from uw_perception.ros.subscription import IMAGE_CLASSES, FollowingSubscription
 from uw_perception.ros.watchdog import Watchdog
 from uw_perception.ros.worker import NewestWins
 
 
 class Pipeline:
-    """The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest.
+    """The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest."""
 
-    `detector` may be replaced at any time, and serves from the next frame on.
-    """
-
-    def __init__(self, node: Node, detector: Detector, cameras: list[Camera], settings: Settings) -> None:
-        self.detector = detector
-        self._log, self._settings = node.get_logger(), settings
+    def __init__(self, node: Node, configuration: Configuration, cameras: list[Camera]) -> None:
+        self._log, self._configuration = node.get_logger(), configuration
+        settings = configuration.serving
         self._inference, self._aside, self._building = map(NewestWins, ("uw-inference", "uw-aside", "uw-shape"))
         self._newest: dict[Camera, Any] = {}
-        self._watchdog = Watchdog(settings["hang_timeout"], self._log.fatal)
+        self._watchdog = Watchdog(settings.hang_timeout, self._log.fatal)
         self._images: dict[Camera, FollowingSubscription] = {}
         self._inputs: list[FollowingSubscription] = []
         self._logged: dict[Camera, str] = {}
@@ -41,7 +37,7 @@ class Pipeline:
             camera.health = Health()
             on_image = functools.partial(self._on_image, camera)
             self._images[camera] = FollowingSubscription(
-                node, camera.topic, IMAGE_CLASSES, on_image, reliability=settings["reliability"]
+                node, camera.topic, IMAGE_CLASSES, on_image, reliability=settings.reliability
             )
             self._inputs.append(self._images[camera])
             if camera.ranging:
@@ -70,20 +66,21 @@ class Pipeline:
         camera.health.counts["dropped"] += displaced
 
     def _detect(self, camera: Camera, message: Any, received_at: float) -> None:
-        picture = decode_message(message, self.detector.image_size)
-        if len(self._images) > 1 and self.detector.would_stall(picture.size_wh):
+        detector, settings = self._configuration.detector, self._configuration.serving
+        picture = decode_message(message, detector.image_size)
+        if len(self._images) > 1 and detector.would_stall(picture.size_wh):
             self._submit(self._building, camera, self._build, message, received_at, picture.size_wh)
             return
         with self._watchdog.watching():
-            detections = self.detector(picture)
-        detections = camera.track(detections, message.header, picture.size_wh, enabled=self._settings["tracking"])
+            detections = detector(picture)
+        detections = camera.track(detections, message.header, picture.size_wh, enabled=settings.tracking)
         camera.publish_detections(detections, message.header)
         camera.health.processed(received_at)
         self._hand_on(camera, message, picture, detections)
 
     def _build(self, camera: Camera, message: Any, received_at: float, size_wh: tuple[int, int]) -> None:
         """The other cameras are served meanwhile."""
-        self.detector.build_aside(size_wh)
+        self._configuration.detector.build_aside(size_wh)
         if self._newest[camera] is message:
             self._submit(self._inference, camera, self._detect, message, received_at)
         else:
@@ -112,7 +109,8 @@ class Pipeline:
 
     def statuses(self, node_problems: Sequence[str]) -> Iterator[DiagnosticStatus]:
         """One a camera. A new cause for worry is logged as well. Calling this also keeps the watchdog at bay."""
-        model, backend, stall = self.detector.model, self.detector.backend, self._watchdog.check()
+        detector = self._configuration.detector
+        model, backend, stall = detector.model, detector.backend, self._watchdog.check()
         for camera, subscription in self._images.items():
             camera.health.listening_since = subscription.since
             details = {
@@ -120,6 +118,8 @@ class Pipeline:
                 "backend": str(backend),
                 "model": model.name,
                 "model_sha256": model.sha256,
+                "image_size": str(detector.image_size),
+                "loading": self._configuration.loading,
             }
             lasting = camera.ranging.problems() if camera.ranging else []
             status = camera.health.status(

@@ -21,9 +21,9 @@ from uw_perception.messages.detections import detections_3d_message
 from uw_perception.messages.headers import NANOSECONDS, stamp_ns
 from uw_perception.messages.images import decode_depth
 from uw_perception.messages.layouts import serialize
+from uw_perception.ros.configuration import Configuration
 from uw_perception.ros.health import WINDOW_SECONDS
 from uw_perception.ros.markers import marker_array
-from uw_perception.ros.parameters import Settings
 from uw_perception.ros.subscription import FollowingSubscription
 from uw_perception.tracking.geometry import Doubles, Lens, box_depths
 
@@ -43,9 +43,9 @@ class Ranging:
     """`camera` is the image topic; `sensor` is a depth image topic or, if `is_altimeter`, a `Range` topic."""
 
     def __init__(
-        self, node: Node, namespace: str, settings: Settings, *, camera: str, sensor: str, is_altimeter: bool
+        self, node: Node, namespace: str, configuration: Configuration, *, camera: str, sensor: str, is_altimeter: bool
     ) -> None:
-        self._node, self._settings, self._sensor, self._is_altimeter = node, settings, sensor, is_altimeter
+        self._node, self._configuration, self._sensor, self._is_altimeter = node, configuration, sensor, is_altimeter
         self._info_topic = topics.beside(topics.camera_namespace(camera), topics.CAMERA_INFO)
         self._rectified = "image_rect" in camera.removesuffix("/compressed").rpartition("/")[2]
         self._located = node.create_publisher(Detection3DArray, topics.beside(namespace, topics.DETECTIONS_3D), 10)
@@ -102,16 +102,16 @@ class Ranging:
 
     def _depths(self, frame: _Waiting, readings: list[Any]) -> Doubles:
         limit = "altimeter_max_age" if self._is_altimeter else "depth_max_age"
+        max_age = getattr(self._configuration.serving, limit)
         gaps = [abs(stamp_ns(reading.header) - stamp_ns(frame.header)) / NANOSECONDS for reading in reversed(readings)]
-        if min(gaps, default=math.inf) > self._settings[limit]:
+        if min(gaps, default=math.inf) > max_age:
             raise FrameError(
-                f"{self._inputs[1].name} has no reading within {limit} ({self._settings[limit]} s) "
-                "of the image's stamp."
+                f"{self._inputs[1].name} has no reading within {limit} ({max_age} s) of the image's stamp."
             )
         reading = readings[-1 - gaps.index(min(gaps))]
         if not self._is_altimeter:
             return box_depths(*decode_depth(reading), frame.detections.xyxy, frame.size_wh)
-        height = reading.range + self._settings["altimeter_offset"]
+        height = reading.range + self._configuration.serving.altimeter_offset
         if not (
             reading.min_range <= reading.range <= (reading.max_range or math.inf)
             and reading.range > 0

@@ -22,13 +22,14 @@ from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
+from uw_perception.dds import go_private, loopback_profile, require_private_middleware
 from uw_perception.detections import Detections
 from uw_perception.errors import BackendError, SourceError
 from uw_perception.messages import layouts, topics
 from uw_perception.messages.detections import detections_from_message
 from uw_perception.messages.headers import NANOSECONDS, stamp_ns
 from uw_perception.ros.player import Playable, Player
-from uw_perception.ros.process import go_private, loopback_profile, ros_context
+from uw_perception.ros.process import middleware, ros_context
 from uw_perception.subprocesses import python_environment
 
 _PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
@@ -135,7 +136,9 @@ def camera_node(name: str, namespace: str = "/") -> Iterator[Any]:
 def node_rig(
     parameters: Mapping[str, Any], *, compressed: bool, on_annotated: Callable[[Any], None] | None = None
 ) -> Iterator[Rig]:
+    """Run the node and a camera for it. Call `go_private` before ROS is imported too, so that Fast DDS is chosen."""
     go_private()
+    require_private_middleware(middleware())
     namespace = f"/uw_{os.getpid()}_{uuid.uuid4().hex[:8]}"
     topic = f"{namespace}/camera/image_raw" + ("/compressed" if compressed else "")
     arguments = [*node_arguments({**parameters, "image_topics": topic}), "-r", f"__ns:={namespace}"]

@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 
 from uw_perception.errors import FrameError
+from uw_perception.options import FAULT_STATUS
 
 STALL_SECONDS = 3.0
 FAILURES, FAILING_SECONDS = 10, 3.0
-DEVICE_FAULT_STATUS = 1  # as faulthandler's
 
 
 class Watchdog:
@@ -39,7 +39,7 @@ class Watchdog:
                 self._log_fatal(
                     f"Detection has failed {self._failures} times in a row ({error!r:.300}); ending the process."
                 )
-                os._exit(DEVICE_FAULT_STATUS)  # a clean-up would touch the broken device
+                os._exit(FAULT_STATUS)  # a clean-up would touch the broken device
             raise
         finally:
             self._busy_since = None

@@ -86,10 +86,10 @@ def _camera_shift(tracks: Tracks, boxes: Tracks) -> tuple[NDArray[np.float32], i
 
 
 class Tracker:
-    """One camera's tracks. Ids count from 1 and are never used twice, not even after a reset."""
+    """One camera's tracks. Ids count from `first_id` and are never used twice, not even after a reset."""
 
-    def __init__(self) -> None:
-        self._next_id = 1
+    def __init__(self, first_id: int = 1) -> None:
+        self.next_id = first_id
         self.reset()
 
     def reset(self) -> None:
@@ -130,8 +130,8 @@ class Tracker:
         boxes["id"][known], boxes["hits"][known] = before["id"], before["hits"]
         boxes["hits"] += 1
         new = np.flatnonzero(~known)
-        boxes["id"][new] = self._next_id + np.arange(len(new))
-        self._next_id += len(new)
+        boxes["id"][new] = self.next_id + np.arange(len(new))
+        self.next_id += len(new)
         lost = np.delete(tracks, chosen[known])
         if known.sum() >= 3:  # what is new or out of sight most likely moves with the seabed
             boxes["velocity"][new] = lost["velocity"] = np.median(boxes["velocity"][known], 0)
