@@ -1,6 +1,5 @@
 """The manual against the code."""
 
-import ast
 import dataclasses
 import re
 import shlex
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from uw_perception.cli.main import build_parser
+from uw_perception.launching.plans import DETECTOR_ARGUMENTS
 from uw_perception.node_parameters import PARAMETERS
 from uw_perception.training.recipe import Recipe
 
@@ -36,9 +36,7 @@ def test_every_parameter_is_documented_as_it_is():
 
 
 def test_every_launch_argument_and_recipe_key_is_documented():
-    body = ast.parse((ROOT / "launch/detector.launch.py").read_text()).body
-    arguments = next(node.value for node in body if isinstance(node, ast.Assign) and node.targets[0].id == "ARGUMENTS")
-    assert names(rows("node.md", "Launch arguments")) == set(ast.literal_eval(arguments))
+    assert names(rows("launch.md", "Arguments")) == set(DETECTOR_ARGUMENTS)
     assert names(rows("training.md", "Recipes")) >= {field.name for field in dataclasses.fields(Recipe)}
 
 

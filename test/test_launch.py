@@ -1,3 +1,5 @@
+"""The colcon install and, where there is one, the real `ros2 launch`."""
+
 import importlib.util
 import os
 import shutil
@@ -7,62 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 from support import write_frames
 
-from uw_perception.errors import ConfigError
 from uw_perception.files import share_dir
-from uw_perception.launching import camera_topics, check_command_line, given_parameters, write_rviz_config
-
-
-def test_only_given_arguments_become_parameters():
-    texts = {"model": "123", "confidence": "1", "iou": "", "image_topics": "[/a/x, '/b/y']", "autostart": "False"}
-    assert given_parameters(texts) == {
-        "model": "123",
-        "confidence": 1.0,
-        "image_topics": "/a/x,/b/y",
-        "autostart": False,
-    }
-    with pytest.raises(ConfigError, match="confidence"):
-        given_parameters({"confidence": "high"})
-
-
-def test_a_misspelt_argument_is_refused_and_another_nodes_is_not():
-    check_command_line(["device_id:=2", "model:=yolov8n", "image_topic:=/a", "image_topics:=/b"])
-    with pytest.raises(ConfigError, match="Write image_topics"):
-        check_command_line(["image_topic:=/a"])
-
-
-def test_topics_come_from_the_arguments_then_the_file_then_the_default(tmp_path):
-    file = tmp_path / "params.yaml"
-    file.write_text(
-        "rov:\n  uw_detector:\n    ros__parameters:\n      image_topics: [/front/image/compressed, down/image]\n"
-    )
-    assert (
-        camera_topics({}, "", "")
-        == camera_topics({}, str(share_dir() / "config/detector.yaml"), "rov")
-        == (["camera/image_raw"], ["camera"])
-    )
-    assert camera_topics({}, str(file), "rov")[1] == ["/front", "down"]
-    assert camera_topics({"image_topics": "/image"}, str(file), "/rov")[1] == ["/"]
-    assert camera_topics({"image_topics": "image"}, "", "rov")[1] == ["."]
-    with pytest.raises(ConfigError, match="both publish a/detections"):
-        camera_topics({"image_topics": "a/left,a/right"}, "", "")
-    with pytest.raises(ConfigError, match="no section for /auv/uw_detector"):
-        camera_topics({}, str(file), "auv")
-
-
-def test_rviz_follows_the_topics():
-    manager = yaml.safe_load(Path(write_rviz_config(["/a", "."], "picture", "base_link")).read_text())[
-        "Visualization Manager"
-    ]
-    assert [display["Topic"]["Value"] for display in manager["Displays"]] == [
-        "/a/picture",
-        "/a/detections/markers",
-        "picture",
-        "detections/markers",
-    ]
-    assert manager["Global Options"]["Fixed Frame"] == "base_link"
 
 
 @pytest.fixture
@@ -136,9 +85,115 @@ def test_ros2_launch(bench, installed, dive, tmp_path):
 
 
 @needs_launch
-def test_a_configuration_error_is_not_respawned(bench, installed):
-    bench.spawn("ros2", "launch", "uw_perception", "detector.launch.py", "model:=absent", env=installed).wait(60)
-    assert bench.log.count("process started") == 1 and "no such file" in bench.log
+@pytest.mark.parametrize(
+    ("argument", "cause", "starts"),
+    [("model:=absent", "no such file", 2), ("image_topic:=/a", "Write image_topics", 0), ("node_name:=1", "name", 0)],
+)
+def test_a_mistake_ends_the_launch_with_a_failing_status(bench, installed, argument, cause, starts):
+    words = ["uw_perception", "detector.launch.py", "source:=synthetic", f"namespace:={bench.namespace}", argument]
+    assert bench.spawn("ros2", "launch", *words, env=installed).wait(60) == 1
+    assert bench.log.count("process started") == starts and cause in bench.log
+
+
+PARENT = """
+from ament_index_python import get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import *
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import PushRosNamespace, SetParameter, SetRemap
+
+def detector(**arguments):
+    path = get_package_share_directory("uw_perception") + "/launch/detector.launch.py"
+    return IncludeLaunchDescription(path, launch_arguments=arguments.items())
+
+def generate_launch_description():
+    thrusters = ExecuteProcess(cmd=["sleep", "600"], name="thrusters")
+    later = DeclareLaunchArgument("params_file", default_value="the parent's own")
+    return LaunchDescription([thrusters, {actions}, later, LogInfo(msg=LaunchConfiguration("params_file"))])
+"""
+
+
+class Vehicle:
+    """A parent launch file with thrusters of its own."""
+
+    def __init__(self, bench, installed, folder, actions, *arguments):
+        (folder / "vehicle.launch.py").write_text(PARENT.format(actions=actions))
+        self.bench = bench
+        self.launch = bench.spawn("ros2", "launch", folder / "vehicle.launch.py", *arguments, env=installed, cwd=folder)
+
+    def running(self, program):
+        children = psutil.Process(self.launch.pid).children()
+        return [child for child in children if child.status() != psutil.STATUS_ZOMBIE and child.name() == program]
+
+    def assert_only_the_thrusters_run(self):
+        self.bench.until(lambda: "The rest of the launch goes on" in self.bench.log)
+        self.bench.until(lambda: len(psutil.Process(self.launch.pid).children()) == 1)
+        self.bench.spin(1.5)
+        assert len(self.running("sleep")) == len(psutil.Process(self.launch.pid).children()) == 1
+
+
+@needs_launch
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "model='absent'",
+        "confidence='high'",
+        "params_file='absent.yaml'",
+        "node_name='a b'",
+        "source='absent.mp4'",
+        "image_topics='a/x,a/y'",
+    ],
+)
+def test_an_included_mistake_ends_only_what_the_file_started(bench, installed, tmp_path, mistake):
+    actions = f"detector(**dict(namespace='{bench.namespace}', source='synthetic', loop='true') | dict({mistake}))"
+    Vehicle(bench, installed, tmp_path, actions).assert_only_the_thrusters_run()
+
+
+@needs_launch
+def test_a_restarted_node_keeps_its_group(bench, installed, dive, tmp_path):
+    from lifecycle_msgs.msg import Transition
+    from ros_bench import Feed
+
+    actions = f"""GroupAction([
+        PushRosNamespace('{bench.namespace}'), SetRemap('camera/image_raw', 'bow/image_raw'),
+        SetParameter('autostart', False), SetParameter('depth_topic', 'sonar'), SetEnvironmentVariable('DIVE', '7'),
+        detector(rviz='true')])"""
+    vehicle = Vehicle(bench, installed, tmp_path, actions, "image_topic:=/sonar", "log_level:=verbose")
+    feed, ids = Feed(bench, dive.image(0), "bow"), []
+    for _ in range(3):
+        assert bench.status(lambda status: True)["message"] == "Not active"
+        assert bench.change_state(Transition.TRANSITION_CONFIGURE) and bench.change_state(
+            Transition.TRANSITION_ACTIVATE
+        )
+        ids += [detection.id for detection in feed.answer().detections]
+        (node,) = vehicle.running("detector")
+        assert node.environ()["DIVE"] == "7"
+        node.kill()
+        bench.spin(0.9)
+    assert len(set(ids)) == len(ids) > 3 and vehicle.running("sleep") and "the parent's own" in bench.log
+
+
+@needs_launch
+def test_the_manuals_scoped_include_keeps_a_parents_model_and_device_out(bench, installed, dive, tmp_path):
+    from ros_bench import Feed
+
+    example = (share_dir() / "docs/launch.md").read_text().split("```python\n")[1].split("```")[0]
+    (tmp_path / "example.launch.py").write_text(example.replace('"rov"', f'"{bench.namespace}"'))
+    actions = "IncludeLaunchDescription('example.launch.py')"
+    Vehicle(bench, installed, tmp_path, actions, "model:=bluerov2", "device:=/dev/ttyUSB0")
+    feed = Feed(bench, dive.image(0), "front")
+    assert feed.answer().detections
+    assert bench.status(lambda status: "model" in status)["model"] == "dsw-yolov8n"
+
+
+@needs_launch
+def test_node_name_log_level_and_no_respawn(bench, installed, tmp_path):
+    actions = f"detector(namespace='{bench.namespace}', node_name='bow', log_level='WARN', respawn='false')"
+    vehicle = Vehicle(bench, installed, tmp_path, actions)
+    assert bench.status(lambda status: "backend" in status)["name"].startswith("bow: ")
+    vehicle.running("detector")[0].kill()
+    vehicle.assert_only_the_thrusters_run()
+    assert "runs with" not in bench.log
 
 
 @needs_launch
