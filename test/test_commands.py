@@ -15,7 +15,9 @@ from support import CLASSES, command, matched_share, write_frames, write_yolo
 from uw_perception import Detections, Detector
 from uw_perception.cli.main import COMMANDS
 from uw_perception.inference.letterbox import Letterbox
+from uw_perception.inference.selection import candidates
 from uw_perception.messages.detections import detections_from_message
+from uw_perception.networks.model_file import open_model
 from uw_perception.outputs.table import csv_file
 from uw_perception.sources.opening import open_source
 
@@ -183,3 +185,16 @@ def test_the_demo_finds_all_four_animals_in_real_footage(ros, data, tmp_path):
 )
 def test_the_node_refuses_mistyped_parameters(ros, words, remedy):
     assert remedy in command("node", *words.split(), status=2)
+
+
+def test_the_full_doctor_checks_and_times_every_back_end_and_trains():
+    lines = command("doctor", "--full", "--device", "cpu", "--image-size", 320).splitlines()
+    assert lines[0] == lines[-1] == "```" and all(line.startswith(("ok ", "note ")) for line in lines[1:-1])
+    pattern = r"(\w+) (\w+) on cpu +([\d.]+) ms, outputs differ by +([\d.]+)%, (\d+) of (\d+) boxes"
+    rows = re.findall(pattern, "\n".join(lines))
+    assert [row[:2] for row in rows] == candidates(open_model("dsw-yolov8n"), "cpu", "auto", "auto")
+    for _, precision, milliseconds, error, shared, boxes in rows:
+        assert float(milliseconds) > 0 and int(boxes) > 20
+        assert (float(error), shared) == (0, boxes) if precision == "fp32" else float(error) > 0
+    first, last = map(float, re.search(r"the loss went from ([\d.]+) to ([\d.]+)", lines[-2]).groups())
+    assert 0 < last < first
