@@ -14,14 +14,10 @@ from xml.etree import ElementTree
 
 import pytest
 from support import write_yolo
+from vehicle_stand_in import copy_of_checkout
 
 import uw_perception
 from uw_perception.files import share_dir
-
-
-def copy_of_checkout(folder):
-    litter = shutil.ignore_patterns(".*", "build", "install", "log", "wheelhouse", "uw_demo")
-    return shutil.copytree(share_dir(), folder, ignore=litter)
 
 
 def refuse_sockets():
