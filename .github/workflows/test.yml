@@ -50,6 +50,10 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.14"
+          python-version: | # 3.10 is for the stand-in for a vehicle; the last one is the default
+            3.10
+            3.14
       - run: scripts/run demo
       - run: scripts/test
+        env:
+          UW_PERCEPTION_TEST_INSTALL: "1"
