@@ -22,6 +22,8 @@ from vehicle_stand_in import (
     write_distribution,
 )
 
+from uw_perception.launching.plans import DETECTOR_ARGUMENTS, PARAMETER_ARGUMENTS
+
 pytestmark = pytest.mark.timeout(1200)
 
 COMMANDS = re.search(r"On a vehicle.*?```bash\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1].splitlines()
@@ -101,9 +103,10 @@ def test_the_launch_line_names_an_installed_file_and_its_arguments(vehicle):
     _, _, package, file, *arguments = next(line for line in COMMANDS if line.startswith("ros2 launch ")).split()
     prefix = vehicle.home / "ws/install" / package
     assert str(prefix) in vehicle.run(*sourced("printenv", "AMENT_PREFIX_PATH")).split(os.pathsep)
-    text = (prefix / "share" / package / "launch" / file).read_text()
-    text += (ROOT / "uw_perception/node_parameters.py").read_text()
-    assert arguments and all(f'"{argument.partition(":=")[0]}"' in text for argument in arguments)
+    assert (prefix / "share" / package / "launch" / file).is_file()
+    assert (
+        set() < {argument.partition(":=")[0] for argument in arguments} <= {*DETECTOR_ARGUMENTS, *PARAMETER_ARGUMENTS}
+    )
 
 
 def test_the_built_evaluate_scores_as_this_python_does(vehicle, expected_scores):
