@@ -10,15 +10,15 @@ import tempfile
 from pathlib import Path
 
 from uw_perception import Detector
-from uw_perception.evaluation.classes import ClassMatch
+from uw_perception.core.defaults import SCORING_CONFIDENCE
+from uw_perception.datasets.classes import ClassMatch
+from uw_perception.datasets.discovery import open_truth
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap
 from uw_perception.evaluation.runs import Pairing, run_model
 from uw_perception.networks.model_file import shipped_models
-from uw_perception.options import SCORING_CONFIDENCE
-from uw_perception.outputs.labelled_bag import write_labelled_bag
-from uw_perception.sources.labels.opening import open_truth
-from uw_perception.sources.opening import open_source
+from uw_perception.outputs.bag import write_labelled_bag
+from uw_perception.sources.any_source import open_source
 
 
 def main() -> None:

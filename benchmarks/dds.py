@@ -16,11 +16,11 @@ import psutil
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
-from uw_perception.dds import go_private
-from uw_perception.pictures import encode_jpeg
-from uw_perception.ros.rig import camera_node, node_arguments
-from uw_perception.sources.opening import open_source
-from uw_perception.subprocesses import python_environment
+from uw_perception.imaging.codecs import encode_jpeg
+from uw_perception.ros.dds import go_private
+from uw_perception.ros.tools.harness import camera_node, node_arguments
+from uw_perception.sources.any_source import open_source
+from uw_perception.system.subprocesses import python_environment
 
 
 def as_messages(images: Sequence[Any], *, jpeg: bool) -> list[Any]:

@@ -27,9 +27,10 @@ import numpy as np
 from benchmarks import peer
 from uw_perception import Detections, Detector
 from uw_perception.cli.arguments import frame_size
-from uw_perception.detections import Image, box_iou
+from uw_perception.core.detections import box_iou
+from uw_perception.core.frames import Image
 from uw_perception.inference.letterbox import Letterbox
-from uw_perception.sources.opening import open_source
+from uw_perception.sources.any_source import open_source
 
 OURS, DEFAULTS = "uw_perception", "Ultralytics, defaults"
 TUNED = {"cpu": "Ultralytics, OpenVINO export", "cuda": "Ultralytics, fp16 compiled"}

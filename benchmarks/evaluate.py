@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import peer
 from benchmarks.running import PROGRAM, timed
-from uw_perception.options import DEFAULT_MODEL
+from uw_perception.core.defaults import DEFAULT_MODEL
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import peer
 from benchmarks.dds import Camera, messages, our_node, play, running, spinning_node
-from uw_perception.options import DEFAULT_MODEL
+from uw_perception.core.defaults import DEFAULT_MODEL
 
 FULL_HD = (1920, 1080)
 STALLED_VIEWER = """

@@ -27,7 +27,7 @@ def keep_offline(folder: Path) -> None:
 
 def environment() -> dict[str, str]:
     """For a command that prints its results, and can unpickle our blocks."""
-    from uw_perception.subprocesses import python_environment
+    from uw_perception.system.subprocesses import python_environment
 
     return python_environment() | {"YOLO_VERBOSE": "true"}
 
@@ -43,7 +43,7 @@ def write_checkpoint(name: str, path: Path) -> None:
 
 def checkpoint(name: str, folder: Path) -> Path:
     """A `.pt` of one of our models. It is written elsewhere, so that this process's thread settings stay untouched."""
-    from uw_perception.subprocesses import call_with_torch
+    from uw_perception.system.subprocesses import call_with_torch
 
     path = folder / f"{name}.pt"
     call_with_torch(f"{__name__}:write_checkpoint", name, path)

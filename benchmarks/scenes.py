@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.outputs.writers import open_writer
-from uw_perception.pictures import encode_jpeg
 from uw_perception.sources.seabed import CLASS_NAMES
 from uw_perception.sources.synthetic import SyntheticDive
 

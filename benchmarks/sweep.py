@@ -18,7 +18,7 @@ from benchmarks.running import PROGRAM, timed
 from benchmarks.scenes import SCENES, scene, write_dataset, write_video
 from uw_perception import Detector
 from uw_perception.networks.model_file import shipped_models
-from uw_perception.sources.publishing import camera_message
+from uw_perception.sources.camera_messages import camera_message
 
 DATASETS = {"one": ("1080p", 1), "many": ("320×240", 10_000), "4k": ("4K", 100), "crowd": ("1080p, 300 animals", 100)}
 VIDEOS = {"4k.mp4": ("4K", 300), "crowd.mp4": ("1080p, 300 animals", 300), "empty.mp4": ("1080p, empty water", 300)}
@@ -79,7 +79,7 @@ def node(options: argparse.Namespace) -> None:
 
 def start(options: argparse.Namespace) -> None:
     """From nothing running to the first result. Cold means an empty cache."""
-    from uw_perception.ros.rig import node_rig
+    from uw_perception.ros.tools.harness import node_rig
 
     _row("Start, seconds: cold / warm", options.model)
     message, _ = camera_message(next(iter(scene("1080p", 1))), compressed=False)

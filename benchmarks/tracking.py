@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from uw_perception import Detections, Detector
-from uw_perception.detections import box_iou
+from uw_perception.core.detections import box_iou
 from uw_perception.sources.synthetic import SyntheticDive
 from uw_perception.tracking.tracker import Tracker
 

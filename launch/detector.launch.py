@@ -2,8 +2,8 @@
 
 from launch import LaunchDescription
 
-from uw_perception.launching.actions import launch_description
-from uw_perception.launching.plans import DETECTOR_ARGUMENTS, PARAMETER_ARGUMENTS, detector_programs
+from uw_perception.ros.launch_files.actions import launch_description
+from uw_perception.ros.launch_files.plans import DETECTOR_ARGUMENTS, PARAMETER_ARGUMENTS, detector_programs
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -1,16 +1,22 @@
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 
 import uw_perception
-from uw_perception.dds import go_private
+from uw_perception.messages.layouts import make_header, typestore
+from uw_perception.outputs.bag import bag_file
+from uw_perception.ros.dds import go_private
+from uw_perception.sources.camera_messages import camera_message
+from uw_perception.sources.synthetic import SyntheticDive
 
 go_private()  # before any test imports ROS
 sys.modules["openvino_telemetry"] = None  # for tests that reach OpenVINO through Ultralytics
-_importable = [*map(str, Path(__file__).parents[:2]), os.environ.get("PYTHONPATH")]
+_importable = [str(Path(__file__).parents[1]), str(Path(__file__).with_name("helpers")), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _importable))
 
 
@@ -50,7 +56,7 @@ def detector(private_folders):
 def ros(private_folders):
     """A running rclpy context that no other computer or ROS system can see."""
     pytest.importorskip("rclpy", reason="ROS is not installed")
-    from uw_perception.ros.process import ros_context
+    from uw_perception.ros.context import ros_context
 
     with ros_context():
         yield
@@ -62,3 +68,25 @@ def bench(ros, detector, tmp_path):
 
     with Bench(tmp_path) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def transect():
+    return SyntheticDive(150, (640, 360))
+
+
+@pytest.fixture(scope="session")
+def dive_bag(tmp_path_factory, transect):
+    """The transect, with satellite fixes that are lost after one second."""
+    start = 1_700_000_000 * 10**9
+    path, types = tmp_path_factory.mktemp("dive") / "dive_bag", typestore().types
+    with bag_file(path) as add:
+        for one in transect:
+            image, _ = camera_message(replace(one, stamp_ns=start + one.stamp_ns), compressed=True)
+            add("/camera/image_raw/compressed", start + one.stamp_ns, image)
+            status = types["sensor_msgs/msg/NavSatStatus"](0 if one.index <= 30 else -1, 1)
+            fix = types["sensor_msgs/msg/NavSatFix"](
+                make_header(0, ""), status, 39 + one.index * 1e-6, -122.0, -9.0, np.zeros(9), 0
+            )
+            add("/fix", start + one.stamp_ns, fix)
+    return path

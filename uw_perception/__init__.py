@@ -10,10 +10,10 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from uw_perception.errors import UwPerceptionError
+from uw_perception.core.errors import UwPerceptionError
 
 if TYPE_CHECKING:
-    from uw_perception.detections import Detections
+    from uw_perception.core.detections import Detections
     from uw_perception.inference.detector import Detector
 
 __version__ = "0.1.0"
@@ -22,7 +22,7 @@ __all__ = ["Detections", "Detector", "UwPerceptionError"]
 # These libraries read the variables on import; without them they send analytics or run pip.
 os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", ORT_DISABLE_TELEMETRY="1")
 
-_LAZY = {"Detections": "uw_perception.detections", "Detector": "uw_perception.inference.detector"}
+_LAZY = {"Detections": "uw_perception.core.detections", "Detector": "uw_perception.inference.detector"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from uw_perception import options
-from uw_perception.node_parameters import PARAMETERS
+from uw_perception.core import defaults
+from uw_perception.ros.settings import PARAMETERS
 
 if TYPE_CHECKING:
+    from uw_perception.datasets.ground_truth import Truth
     from uw_perception.inference.detector import Detector
-    from uw_perception.sources.labels.joining import Truth
     from uw_perception.sources.source import Source
 
 
@@ -61,10 +61,12 @@ def add_node_options(parser: argparse.ArgumentParser, *names: str) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
-    text = f"{options.DEFAULT_MODEL} (the default), yolov8-mu, yolov8n, a .safetensors model file or an Ultralytics .pt"
-    settings: dict[str, Any] = {"default": options.DEFAULT_MODEL, "help": text}
+    text = (
+        f"{defaults.DEFAULT_MODEL} (the default), yolov8-mu, yolov8n, a .safetensors model file or an Ultralytics .pt"
+    )
+    settings: dict[str, Any] = {"default": defaults.DEFAULT_MODEL, "help": text}
     parser.add_argument("--model", **settings | overrides)
-    add_node_options(parser, *options.RUNTIME)
+    add_node_options(parser, *defaults.RUNTIME)
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
@@ -98,7 +100,7 @@ def add_class_map(parser: argparse.ArgumentParser) -> None:
 
 
 def detector_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in (*options.RUNTIME, *options.THRESHOLDS) if name in arguments}
+    return {name: getattr(arguments, name) for name in (*defaults.RUNTIME, *defaults.THRESHOLDS) if name in arguments}
 
 
 def load_detector(arguments: argparse.Namespace) -> Detector:
@@ -108,13 +110,13 @@ def load_detector(arguments: argparse.Namespace) -> Detector:
 
 
 def load_source(arguments: argparse.Namespace, preferred_split: str | None = None) -> Source:
-    from uw_perception.sources.opening import open_source
+    from uw_perception.sources.any_source import open_source
 
     return open_source(arguments.source, topic=arguments.topic, split=arguments.split, preferred_split=preferred_split)
 
 
 def load_truth(arguments: argparse.Namespace) -> Truth:
-    from uw_perception.sources.labels.opening import open_truth
+    from uw_perception.datasets.discovery import open_truth
 
     source = load_source(arguments, preferred_split="valid")
     return open_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)

@@ -19,9 +19,9 @@ from typing import Any
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import counted, progress, tally
-from uw_perception.dds import go_private
-from uw_perception.options import THRESHOLDS
+from uw_perception.cli.terminal import counted, progress, tally
+from uw_perception.core.defaults import THRESHOLDS
+from uw_perception.ros.dds import go_private
 
 _PICTURES = {"annotated_size": 1280, "annotated_rate": 3.0}
 
@@ -45,10 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     go_private()
 
+    from uw_perception.imaging.codecs import encode_jpeg
     from uw_perception.messages.images import decode_message
-    from uw_perception.pictures import encode_jpeg
-    from uw_perception.ros.player import paced
-    from uw_perception.ros.rig import node_rig
+    from uw_perception.ros.tools.harness import node_rig
+    from uw_perception.ros.tools.replay import paced
 
     source = shared.load_source(arguments)
     out: Path = arguments.out

@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from uw_perception.errors import ConfigError
+from uw_perception.core.errors import ConfigError
 
 
 def out_path(text: str) -> Path:

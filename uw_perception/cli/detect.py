@@ -21,8 +21,8 @@ import time
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import counted, progress, tally
-from uw_perception.options import THRESHOLDS
+from uw_perception.cli.terminal import counted, progress, tally
+from uw_perception.core.defaults import THRESHOLDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.inference.streaming import detect_source
     from uw_perception.outputs.writers import open_writer
+    from uw_perception.pipeline.batches import detect_source
 
     destinations.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
     source = shared.load_source(arguments)

@@ -23,7 +23,8 @@ from typing import Any
 
 from uw_perception import __version__
 from uw_perception.cli import arguments as shared
-from uw_perception.errors import UwPerceptionError
+from uw_perception.core.errors import UwPerceptionError
+from uw_perception.ros import require_ros
 
 Finding = tuple[str, str]  # ok, note or FIX, and the text
 
@@ -52,10 +53,12 @@ def _software() -> Iterator[Finding]:
 
 def _ros() -> Iterator[Finding]:
     try:
-        from uw_perception.ros.process import middleware
+        require_ros()
     except UwPerceptionError as error:
         yield "note", f"Only the offline commands will work. {error}"
         return
+    from uw_perception.ros.context import middleware
+
     yield (
         "ok",
         f"ROS 2 {os.environ.get('ROS_DISTRO', 'wheels')} with {middleware()}, "
@@ -82,8 +85,9 @@ def _machine() -> Iterator[Finding]:
 def _resources() -> Iterator[Finding]:
     import psutil
 
-    from uw_perception.cache import cache_dir, wanted_cache_dir
-    from uw_perception.inference.hardware import cpu_threads, nvidia_gpu_count
+    from uw_perception.inference.devices import nvidia_gpu_count
+    from uw_perception.system.cache import cache_dir, wanted_cache_dir
+    from uw_perception.system.hardware import cpu_threads
 
     memory = psutil.virtual_memory().total / 1e9
     yield "ok", f"{cpu_threads()} CPU cores, {memory:.0f} GB of memory, {nvidia_gpu_count()} NVIDIA GPUs"
@@ -104,7 +108,7 @@ def _detection(arguments: argparse.Namespace) -> Iterator[Finding]:
 
 def _apart(title: str, target: str, *arguments: object) -> tuple[Any, list[Finding]]:
     """Run a check in a process of its own, so that a crash is one more finding."""
-    from uw_perception.subprocesses import call_with_torch
+    from uw_perception.system.subprocesses import call_with_torch
 
     if sys.stderr.isatty():
         print(f"\r\x1b[K...  {title}", end="\r", file=sys.stderr, flush=True)
@@ -123,7 +127,7 @@ def _verdict(text: str, faults: list[str]) -> Finding:
 
 def _devices(requested: str) -> tuple[list[str], list[Finding]]:
     """The devices to check, the fastest first. A GPU that cannot be used is a finding."""
-    from uw_perception.inference.hardware import describe_gpu, resolve_device
+    from uw_perception.inference.devices import describe_gpu, resolve_device
 
     problems: list[str] = []
     device = resolve_device(requested, problems)
@@ -134,8 +138,8 @@ def _devices(requested: str) -> tuple[list[str], list[Finding]]:
 
 
 def _everything(arguments: argparse.Namespace) -> Iterator[Finding]:
-    from uw_perception.errors import ConfigError
-    from uw_perception.inference.selection import candidates
+    from uw_perception.core.errors import ConfigError
+    from uw_perception.inference.backends.selection import candidates
     from uw_perception.networks.model_file import open_model
 
     logging.getLogger("uw_perception").setLevel(logging.ERROR)

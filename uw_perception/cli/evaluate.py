@@ -16,16 +16,16 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from uw_perception import options
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import progress
-from uw_perception.dds import go_private
-from uw_perception.errors import ConfigError
+from uw_perception.cli.terminal import progress
+from uw_perception.core import defaults
+from uw_perception.core.errors import ConfigError
+from uw_perception.ros.dds import go_private
 
 if TYPE_CHECKING:
+    from uw_perception.datasets.ground_truth import Truth
     from uw_perception.evaluation.metrics import Scores
-    from uw_perception.sources.labels.joining import Truth
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         action="append",
         default=None,
-        help=f"a shipped model or a file; repeat it to compare (default: {options.DEFAULT_MODEL})",
+        help=f"a shipped model or a file; repeat it to compare (default: {defaults.DEFAULT_MODEL})",
     )
     parser.add_argument(
         "--detections", action="append", default=[], metavar="TOPIC", help="score the detections recorded on this topic"
@@ -62,9 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--confidence",
         type=fraction,
-        default=options.CONFIDENCE,
-        help=f"the threshold for precision and recall (default: {options.CONFIDENCE}); "
-        f"mAP always uses {options.SCORING_CONFIDENCE}",
+        default=defaults.CONFIDENCE,
+        help=f"the threshold for precision and recall (default: {defaults.CONFIDENCE}); "
+        f"mAP always uses {defaults.SCORING_CONFIDENCE}",
     )
     parser.add_argument(
         "--min-map50", type=fraction, metavar="0..1", help="exit with status 1 if any detector scores lower"
@@ -72,13 +72,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[Scores]:
+    from uw_perception.datasets.classes import ClassMatch
     from uw_perception.evaluation import degradation, runs
-    from uw_perception.evaluation.classes import ClassMatch
     from uw_perception.evaluation.metrics import score
     from uw_perception.inference.detector import Detector
     from uw_perception.networks.model_file import open_model
 
-    models = arguments.model or ([] if arguments.detections else [options.DEFAULT_MODEL])
+    models = arguments.model or ([] if arguments.detections else [defaults.DEFAULT_MODEL])
     names = [open_model(model).name for model in models]  # a mistake in the last one should not wait for the first
     passes = len(arguments.detections) + len(models) * (1 + arguments.degrade * degradation.PASSES)
     bar.total = truth.source.count and truth.source.count * passes
@@ -86,13 +86,13 @@ def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[S
     pairing: Callable[[], runs.Pairing] = functools.partial(runs.Pairing, truth, classes, bar.update)
     scored = functools.partial(score, confidence=arguments.confidence, timed=truth.source.timed)
     settings = shared.detector_options(arguments)
-    settings.update(confidence=options.SCORING_CONFIDENCE, classes=())  # here those two options narrow the scoring
+    settings.update(confidence=defaults.SCORING_CONFIDENCE, classes=())  # here those two options narrow the scoring
     for topic in arguments.detections:
         yield scored(runs.run_recorded(topic, pairing(), classes))
     for model, name in zip(models, names, strict=True):
         if arguments.live:
             go_private()
-            from uw_perception.ros.live_scoring import run_live
+            from uw_perception.ros.tools.live_scoring import run_live
 
             run = run_live(settings | {"model": model}, pairing(), arguments.rate)
         else:

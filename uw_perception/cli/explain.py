@@ -11,10 +11,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from uw_perception import options
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.errors import ConfigError
+from uw_perception.core import defaults
+from uw_perception.core.errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pooled", action="store_true", help="average gradients over the picture, as Grad-CAM does for a classifier"
     )
     destinations.add_overwrite(parser)
-    parser.add_argument("--model", default=options.DEFAULT_MODEL, help="a shipped model or a file")
+    parser.add_argument("--model", default=defaults.DEFAULT_MODEL, help="a shipped model or a file")
     shared.add_node_options(parser, "confidence")
 
 
@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
     destinations.require_free(out, str(arguments.image), overwrite=arguments.overwrite)
 
     from uw_perception.inference.detector import Detector
-    from uw_perception.inference.explaining import explain
-    from uw_perception.outputs.picture import write_picture
+    from uw_perception.inference.explanation import explain
+    from uw_perception.outputs.pictures import write_picture
     from uw_perception.sources.stills import load_still
 
     picture = load_still(arguments.image)

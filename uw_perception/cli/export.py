@@ -13,7 +13,7 @@ import argparse
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.errors import BackendError, ConfigError
+from uw_perception.core.errors import BackendError, ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,10 +34,10 @@ def _write_onnx(arguments: argparse.Namespace, sizes: list[tuple[int, int]]) -> 
         raise ConfigError("--out takes a file that ends in .onnx, and one --frame-size.")
     destinations.require_free(arguments.out, arguments.model, overwrite=arguments.overwrite)
 
-    from uw_perception.files import atomic_path
     from uw_perception.inference.letterbox import Letterbox
     from uw_perception.networks.deploy import export_standalone
     from uw_perception.networks.model_file import open_model
+    from uw_perception.system.files import atomic_path
 
     model = open_model(arguments.model)
     height, width = Letterbox.for_model(model, sizes[0], arguments.image_size).canvas_hw
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         _write_onnx(arguments, sizes)
         return
 
-    from uw_perception.cache import cache_dir, wanted_cache_dir
+    from uw_perception.system.cache import cache_dir, wanted_cache_dir
 
     if cache_dir() != wanted_cache_dir():
         raise BackendError("There is no writable cache to prepare. Set UW_PERCEPTION_CACHE to a writable folder.")

@@ -12,9 +12,9 @@ import argparse
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import counted, progress
-from uw_perception.errors import ConfigError
-from uw_perception.options import THRESHOLDS
+from uw_perception.cli.terminal import counted, progress
+from uw_perception.core.defaults import THRESHOLDS
+from uw_perception.core.errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.inference.streaming import detect_source
-    from uw_perception.survey.picking import DOUBT_CONFIDENCE, Picker
-    from uw_perception.survey.task import ANNOTATIONS, IMAGES, write_task
+    from uw_perception.labelling.cvat import ANNOTATIONS, IMAGES, write_task
+    from uw_perception.labelling.frame_selection import DOUBT_CONFIDENCE, Picker
+    from uw_perception.pipeline.batches import detect_source
 
     if destinations.is_occupied(arguments.out):
         raise ConfigError(f"{arguments.out} is not empty, and may hold corrected labels. Choose another --out.")

@@ -14,10 +14,9 @@ import sys
 from collections.abc import Callable, Sequence
 
 from uw_perception import __version__
-from uw_perception.cli.printing import log_to_terminal
-from uw_perception.cli.signals import interrupt_on_signals
-from uw_perception.errors import ConfigError, UwPerceptionError
-from uw_perception.options import USER_ERROR_STATUS
+from uw_perception.cli.terminal import interrupt_on_signals, log_to_terminal
+from uw_perception.core.defaults import USER_ERROR_STATUS
+from uw_perception.core.errors import ConfigError, UwPerceptionError
 
 COMMANDS = (
     "demo",

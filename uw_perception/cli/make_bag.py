@@ -13,8 +13,8 @@ import argparse
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import counted, progress
-from uw_perception.errors import ConfigError
+from uw_perception.cli.terminal import counted, progress
+from uw_perception.core.errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.outputs.labelled_bag import write_labelled_bag
+    from uw_perception.outputs.bag import write_labelled_bag
 
     if destinations.is_occupied(arguments.out):
         raise ConfigError(f"{arguments.out} exists, and a bag is never overwritten. Choose another name.")

@@ -11,9 +11,9 @@ import argparse
 import itertools
 import sys
 
-from uw_perception.cli.signals import stop_on_signals
-from uw_perception.node_parameters import PARAMETERS, refuse_misspellings
-from uw_perception.options import FAULT_STATUS
+from uw_perception.cli.terminal import stop_on_signals
+from uw_perception.core.defaults import FAULT_STATUS
+from uw_perception.ros.settings import PARAMETERS, refuse_misspellings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
         pairs = itertools.pairwise(arguments.ros_arguments)
         refuse_misspellings([rule.split(":=")[0] for flag, rule in pairs if flag in ("-p", "--param") and ":=" in rule])
 
-    from uw_perception.ros.running import run_node
+    from uw_perception.ros.node.main import run_node
 
     try:
         return run_node(arguments.ros_arguments, stopping)

@@ -12,8 +12,8 @@ from __future__ import annotations
 import argparse
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.printing import progress
-from uw_perception.options import DEFAULT_TOPIC
+from uw_perception.cli.terminal import progress
+from uw_perception.core.defaults import DEFAULT_TOPIC
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.ros.player import replay
+    from uw_perception.ros.tools.replay import replay
 
     source = shared.load_source(arguments)
     topic = arguments.to or (None if hasattr(source, "bag") else arguments.topic) or DEFAULT_TOPIC

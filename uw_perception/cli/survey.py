@@ -13,9 +13,9 @@ import argparse
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import counted, progress
-from uw_perception.errors import ConfigError
-from uw_perception.options import THRESHOLDS
+from uw_perception.cli.terminal import counted, progress
+from uw_perception.core.defaults import THRESHOLDS
+from uw_perception.core.errors import ConfigError
 
 MIN_FRAMES = 5
 
@@ -40,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.inference.streaming import detect_source
+    from uw_perception.pipeline.batches import detect_source
     from uw_perception.sources.bags.camera import BagCamera
-    from uw_perception.sources.bags.positions import find_positions
+    from uw_perception.sources.bags.navigation import find_positions
     from uw_perception.survey.counting import Survey
     from uw_perception.survey.report import SurveyWriter
 

@@ -23,9 +23,9 @@ from typing import TYPE_CHECKING, Any
 
 from uw_perception.cli import arguments as shared
 from uw_perception.cli import destinations
-from uw_perception.cli.printing import progress
-from uw_perception.errors import ConfigError
-from uw_perception.options import DEFAULT_MODEL
+from uw_perception.cli.terminal import progress
+from uw_perception.core.defaults import DEFAULT_MODEL
+from uw_perception.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from uw_perception.training.checkpoint import RunState
@@ -123,11 +123,11 @@ def run(arguments: argparse.Namespace) -> int:
     for chatty in ("inference", "subprocesses"):
         logging.getLogger(f"uw_perception.{chatty}").setLevel(logging.WARNING)
 
-    from uw_perception.training import running
+    from uw_perception.training import workflow
     from uw_perception.training.checkpoint import FILE_NAME, load_checkpoint
-    from uw_perception.training.dataset import DataOptions
-    from uw_perception.training.loop import BEST
+    from uw_perception.training.data.dataset import DataOptions
     from uw_perception.training.recipe import load_recipe
+    from uw_perception.training.trainer import BEST
 
     given = {name: value for name in _RECIPE_OPTIONS if (value := getattr(arguments, name)) is not None}
     tensors = None
@@ -144,10 +144,10 @@ def run(arguments: argparse.Namespace) -> int:
             dict(arguments.class_map),
             arguments.classes,
         )
-        state = running.new_run(load_recipe(arguments.recipe or "default", given), data)
+        state = workflow.new_run(load_recipe(arguments.recipe or "default", given), data)
     bars = _Bars(leads)
     try:
-        metrics = running.train(
+        metrics = workflow.train(
             arguments.out, state, tensors, bars, device=arguments.device, compiled=arguments.compile
         )
     except KeyboardInterrupt:

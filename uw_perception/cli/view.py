@@ -21,6 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.ros.viewer import view
+    from uw_perception.ros.tools.viewer import view
 
     view(arguments.namespaces, arguments.ros_arguments)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from uw_perception.core.frames import NANOSECONDS
 from uw_perception.evaluation.degradation import EFFECTS
 from uw_perception.evaluation.metrics import Scores
-from uw_perception.messages.headers import NANOSECONDS
 from uw_perception.outputs.charts import chart, legend
 
 MAX_CLASSES = 12

@@ -10,7 +10,7 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.detections import Detections
+from uw_perception.core.detections import Detections
 from uw_perception.evaluation.runs import ScoredFrame
 
 SCORER = "COCO bbox AP (hotcoco)"

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from uw_perception.drawing import resized
+from uw_perception.core.frames import Frame, Picture
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import Scores, mean_ap
 from uw_perception.evaluation.runs import Pairing, run_model
+from uw_perception.imaging.annotation import resized
+from uw_perception.imaging.water import submerge_image
 from uw_perception.inference.detector import Detector
-from uw_perception.pictures import Picture
-from uw_perception.sources.source import Frame
-from uw_perception.water import submerge_image
 
 # Effect: the argument of `submerge_image`, its unit, and its levels.
 EFFECTS = {

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.detections import box_iou
+from uw_perception.core.detections import box_iou
+from uw_perception.core.frames import NANOSECONDS
 from uw_perception.evaluation import bootstrap, coco_scorer
 from uw_perception.evaluation.coco_scorer import Matches
 from uw_perception.evaluation.runs import Run, ScoredFrame
-from uw_perception.messages.headers import NANOSECONDS
 
 FEW_BOXES = 50
 

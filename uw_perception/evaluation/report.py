@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from uw_perception.drawing import annotate, draw_boxes
+from uw_perception.core.frames import NANOSECONDS, Frame
+from uw_perception.datasets.ground_truth import Truth
 from uw_perception.evaluation import charts
 from uw_perception.evaluation.coco_scorer import SCORER
 from uw_perception.evaluation.metrics import FEW_BOXES, Scores, difference
-from uw_perception.files import atomic_path
-from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.imaging.annotation import annotate
 from uw_perception.outputs.coco import coco_file
 from uw_perception.outputs.pages import jpeg_uri, write_page
-from uw_perception.sources.labels.joining import Truth
-from uw_perception.sources.source import Frame, Source
+from uw_perception.sources.source import Source
+from uw_perception.system.files import atomic_path
 
 WORST_FRAMES = 6
 _PICTURE_SIZE = 800
@@ -40,7 +40,7 @@ def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
         picture = frames[scored.index].load(_PICTURE_SIZE)
         image = annotate(picture, scored.truth, _PICTURE_SIZE, enlarge=True, colour=_TRUTH_COLOUR, as_truth=True)
         confident = scored.found[scored.found.scores > scores.summary["confidence"]]
-        draw_boxes(image, confident, scored.size_wh, colour=_FOUND_COLOUR)
+        confident.draw_on(image, scored.size_wh, colour=_FOUND_COLOUR)
         seconds = (scored.time_ns - scores.run.frames[0].time_ns) / NANOSECONDS
         items.append(
             {

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from uw_perception.detections import Detections
-from uw_perception.errors import SourceError
-from uw_perception.evaluation.classes import ClassMatch
+from uw_perception.core.detections import Detections
+from uw_perception.core.errors import SourceError
+from uw_perception.core.frames import Frame
+from uw_perception.datasets.classes import ClassMatch
+from uw_perception.datasets.formats.bag_topic import recorded_boxes, recorded_classes
+from uw_perception.datasets.ground_truth import Truth
+from uw_perception.datasets.label import Label
 from uw_perception.inference.detector import Detector
-from uw_perception.inference.streaming import detect_source
 from uw_perception.messages.layouts import DETECTIONS
+from uw_perception.pipeline.batches import detect_source
 from uw_perception.sources.bags.camera import BagCamera
-from uw_perception.sources.decoding import usable_frames
-from uw_perception.sources.labels.joining import Truth
-from uw_perception.sources.labels.label import Label
-from uw_perception.sources.labels.recorded import recorded_boxes, recorded_classes
-from uw_perception.sources.source import Frame
+from uw_perception.sources.source import usable_frames
 
 NOTHING = Detections.of([], [], ())
 _CUT_ABOVE = 0.01

@@ -11,18 +11,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uw_perception.detections import Detections, Image, class_key
-from uw_perception.errors import BackendError, ConfigError, FrameError
-from uw_perception.inference import postprocess, selection
+from uw_perception.core.defaults import DEFAULT_MODEL, IMAGE_SIZE_RANGE
+from uw_perception.core.detections import Detections, class_key
+from uw_perception.core.errors import BackendError, ConfigError, FrameError
+from uw_perception.core.frames import Image, Picture
+from uw_perception.inference import postprocess
+from uw_perception.inference.backends import selection
 from uw_perception.inference.backends.base import Logits, Runner, Shape
-from uw_perception.inference.hardware import resolve_device
+from uw_perception.inference.devices import resolve_device
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.inference.postprocess import Floats, NotFiniteError, Thresholds
-from uw_perception.memory import release_free_pages
 from uw_perception.networks.model_file import ModelFile, open_model
-from uw_perception.options import DEFAULT_MODEL, IMAGE_SIZE_RANGE
-from uw_perception.pictures import Picture
-from uw_perception.subprocesses import torch_process
+from uw_perception.system.hardware import release_free_pages
+from uw_perception.system.subprocesses import torch_process
 
 log = logging.getLogger(__name__)
 

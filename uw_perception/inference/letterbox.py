@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.detections import Image
+from uw_perception.core.frames import Image
 from uw_perception.networks.model_file import ModelFile
 
 PAD_VALUE = 114

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception import options
-from uw_perception.errors import ConfigError
+from uw_perception.core import defaults
+from uw_perception.core.errors import ConfigError
 
 Floats = NDArray[np.float32]
 
@@ -24,9 +24,9 @@ class NotFiniteError(ArithmeticError):
 class Thresholds:
     """What a detection must pass. `classes` are names; none means all."""
 
-    confidence: float = options.CONFIDENCE
-    iou: float = options.IOU
-    max_detections: int = options.MAX_DETECTIONS
+    confidence: float = defaults.CONFIDENCE
+    iou: float = defaults.IOU
+    max_detections: int = defaults.MAX_DETECTIONS
     classes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.detections import Detections
+from uw_perception.core.detections import Detections
 from uw_perception.messages.layouts import LABEL_INFO, typestore
 
 

@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception import pictures
-from uw_perception.detections import Image
-from uw_perception.errors import FrameError
+from uw_perception.core.errors import FrameError
+from uw_perception.core.frames import Image, Picture
+from uw_perception.imaging import codecs
 from uw_perception.messages.layouts import COMPRESSED_IMAGE, H264_REMEDY, IMAGE, typestore
-from uw_perception.pictures import Picture
 
 # OpenCV names a Bayer pattern by its second row, and ROS by its first.
 _FAMILIES = {
@@ -73,7 +72,7 @@ def _raw(message: Any) -> Any:
         raise FrameError(_IS_DEPTH.format(message.encoding))
     if encoding not in _PACKED and encoding not in _SEMI_PLANAR:
         raise FrameError(f"The encoding {message.encoding!r:.40} is unknown. Publish RGB, BGR, mono, Bayer or YUV.")
-    pictures.check_size(width, height)
+    codecs.check_size(width, height)
     data = np.frombuffer(message.data, np.uint8)
     if encoding in _SEMI_PLANAR:
         return _semi_planar(data, encoding, width, height, message.step or width)
@@ -83,7 +82,7 @@ def _raw(message: Any) -> Any:
     row_bytes = width * channels * size
     rows: NDArray[Any] = _rows(data, height, row_bytes, message.step or row_bytes)
     if size == 2:
-        rows = pictures.to_8_bits(np.ascontiguousarray(rows).view(">u2" if message.is_bigendian else "<u2"))
+        rows = codecs.to_8_bits(np.ascontiguousarray(rows).view(">u2" if message.is_bigendian else "<u2"))
     pixels = rows.reshape(height, width, channels)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
@@ -95,13 +94,13 @@ def _compressed(message: Any, long_side: int | None) -> Picture:
     if source in ("h264", "h265", "hevc"):
         raise FrameError(H264_REMEDY)
     if source.startswith("bayer_") and source in _PACKED and "bgr" not in codec:  # the mosaic was compressed as grey
-        mosaic = pictures.decode(message.data, upright=False).pixels[..., 0]
+        mosaic = codecs.decode(message.data, upright=False).pixels[..., 0]
         return Picture.of(np.asarray(cv2.cvtColor(mosaic, _PACKED[source][2] or 0), np.uint8))
-    return pictures.decode(message.data, upright=False, long_side=long_side)
+    return codecs.decode(message.data, upright=False, long_side=long_side)
 
 
 def decode_message(message: Any, long_side: int | None = None) -> Picture:
-    """The picture in either kind of message, which may be a view of its data. See `pictures.decode` for `long_side`."""
+    """The picture in either kind of message, which may be a view of its data. See `codecs.decode` for `long_side`."""
     try:
         return _compressed(message, long_side) if hasattr(message, "format") else Picture.of(_raw(message))
     except cv2.error as error:
@@ -112,7 +111,7 @@ def decode_depth(message: Any) -> tuple[NDArray[Any], float]:
     """A depth `Image`'s samples, and the metres in one unit of them."""
     if (encoding := message.encoding.lower()) not in _DEPTH_UNITS:
         raise FrameError(f"A depth image must be 16UC1 or 32FC1, not {message.encoding!r:.40}.")
-    pictures.check_size(message.width, message.height)
+    codecs.check_size(message.width, message.height)
     code, unit = _DEPTH_UNITS[encoding]
     dtype = np.dtype((">" if message.is_bigendian else "<") + code)
     rows = _rows(np.frombuffer(message.data, np.uint8), message.height, message.width * dtype.itemsize, message.step)

@@ -1,9 +1,11 @@
-"""The vision_msgs 4 layouts, which rosbags lacks. They are the same from Humble to Lyrical."""
+"""Message types and headers. rosbags lacks vision_msgs 4, whose layouts are the same from Humble to Lyrical."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
+
+from uw_perception.core.frames import NANOSECONDS
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
@@ -52,3 +54,12 @@ def typestore() -> Any:
 def serialize(message: Any) -> bytes:
     """One of `typestore`'s messages as CDR, which both a bag and an rclpy publisher take."""
     return bytes(typestore().serialize_cdr(message, message.__msgtype__))
+
+
+def stamp_ns(header: Any) -> int:
+    return int(header.stamp.sec) * NANOSECONDS + int(header.stamp.nanosec)
+
+
+def make_header(stamp: int, frame_id: str) -> Any:
+    types = typestore().types
+    return types["std_msgs/msg/Header"](types["builtin_interfaces/msg/Time"](*divmod(stamp, NANOSECONDS)), frame_id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from uw_perception.errors import ConfigError
+from uw_perception.core.errors import ConfigError
 
 DETECTIONS = "detections"
 ANNOTATED = "detections/image"

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uw_perception.detections import Image
-from uw_perception.errors import ConfigError
+from uw_perception.core.errors import ConfigError
+from uw_perception.core.frames import Image
 from uw_perception.networks.network import Network, as_input
 
 SIMAM_LAYERS = {"before-simam": "9.cv2", "after-simam": "9.simam"}

@@ -12,11 +12,11 @@ from typing import Any
 
 import safetensors
 
-from uw_perception.cache import cached, keep
-from uw_perception.errors import ModelError
-from uw_perception.files import share_dir
+from uw_perception.core.errors import ModelError
 from uw_perception.networks.architecture import Architecture
-from uw_perception.subprocesses import call_with_torch
+from uw_perception.system.cache import cached, keep
+from uw_perception.system.files import share_dir
+from uw_perception.system.subprocesses import call_with_torch
 
 FORMAT_VERSION = 1
 METADATA_KEY = "uw_perception"

@@ -14,18 +14,17 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from uw_perception.detections import Image
-from uw_perception.errors import ModelError
-from uw_perception.files import atomic_path
-from uw_perception.networks.architecture import Architecture, checked
+from uw_perception.core.errors import ModelError
+from uw_perception.core.frames import Image
+from uw_perception.networks.architecture import Architecture, checked, checked_table
 from uw_perception.networks.blocks.deformable import C2fDCN
 from uw_perception.networks.blocks.fusion import Fusion
 from uw_perception.networks.blocks.lark import LarK
 from uw_perception.networks.blocks.pooling import SPPFCSPCEMA, SPPFSimAM
 from uw_perception.networks.blocks.swin import C2fSTR
-from uw_perception.networks.layer_table import checked_table
 from uw_perception.networks.model_file import FORMAT_VERSION, METADATA_KEY, ModelFile
 from uw_perception.networks.stock import DetectionModel, initialize_weights
+from uw_perception.system.files import atomic_path
 
 FUSION_WIDTH = 512  # before the size's multiplier; the same in all four layers
 

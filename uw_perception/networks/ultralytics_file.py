@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uw_perception.errors import ModelError
-from uw_perception.networks.layer_table import checked_table
+from uw_perception.core.errors import ModelError
+from uw_perception.networks.architecture import checked_table
 from uw_perception.networks.model_file import MAX_FILE_BYTES
 from uw_perception.networks.network import network_with_weights, save_network
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,15 +12,20 @@ from typing import Any
 
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from uw_perception.detections import Detections
-from uw_perception.messages.detections import detections_message
-from uw_perception.messages.layouts import serialize, typestore
+from uw_perception.core.detections import Detections
+from uw_perception.core.frames import NANOSECONDS, Frame, Picture
+from uw_perception.datasets.ground_truth import Truth
+from uw_perception.messages import topics
+from uw_perception.messages.detections import detections_message, label_info_message
+from uw_perception.messages.layouts import make_header, serialize, typestore
 from uw_perception.outputs.writers import Write
-from uw_perception.pictures import Picture
-from uw_perception.sources.publishing import camera_message
-from uw_perception.sources.source import Frame
+from uw_perception.sources.bags.camera import NAME_TOPIC
+from uw_perception.sources.camera_messages import FRAME_ID, camera_message
+from uw_perception.sources.stills import RATE
 
 CAMERA = "/camera"
+TRUTH_TOPIC = f"{CAMERA}/ground_truth"
+_START_NS = NANOSECONDS  # a stamp of zero means "no time" in ROS
 
 
 @contextmanager
@@ -53,3 +59,29 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
             add(f"{CAMERA}/detections", frame.time_ns, detections_message(detections, image.header))
 
         yield write
+
+
+def write_labelled_bag(
+    truth: Truth, path: Path, *, compressed: bool, size_wh: tuple[int, int] | None, rate: float | None
+) -> Iterator[bool]:
+    """Write frame by frame, yielding whether each has labels. Without `rate`, a timed source keeps its spacing."""
+    source, first_ns = truth.source, None
+    rate = rate or (None if source.timed else RATE)
+    as_message = functools.partial(camera_message, compressed=compressed, size_wh=size_wh)
+    with bag_file(path) as add:
+        classes = label_info_message(truth.names, 0.0, make_header(_START_NS, FRAME_ID))
+        add(f"{TRUTH_TOPIC}/{topics.LABEL_INFO}", _START_NS, classes)
+        for frame, label, (image, source_wh) in truth.worked_on(as_message):
+            first_ns = frame.time_ns if first_ns is None else first_ns
+            stamp = _START_NS + (round(frame.index * NANOSECONDS / rate) if rate else frame.time_ns - first_ns)
+            image.header = make_header(stamp, FRAME_ID)
+            name = typestore().types["std_msgs/msg/String"](frame.name.encode(errors="replace").decode())
+            add(f"{CAMERA}/{NAME_TOPIC}", stamp, name)
+            add(f"{CAMERA}/image_raw" + "/compressed" * compressed, stamp, image)
+            if label is not None:
+                fitted = label.fitted(source_wh, source.note)
+                if fitted.crowds:
+                    source.note("Detection2DArray cannot mark COCO's crowd regions, so they were left out.")
+                objects = fitted.objects.scaled(source_wh, size_wh or source_wh)
+                add(TRUTH_TOPIC, stamp, detections_message(objects, image.header))
+            yield label is not None

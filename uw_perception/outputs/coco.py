@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from uw_perception.detections import Detections
-from uw_perception.files import atomic_path
+from uw_perception.core.detections import Detections
 from uw_perception.outputs.writers import Write
+from uw_perception.system.files import atomic_path
 
 AddImage = Callable[[int, str, int, tuple[int, int], Detections], None]
 

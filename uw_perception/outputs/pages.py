@@ -8,9 +8,9 @@ from pathlib import Path
 import jinja2
 
 from uw_perception import __version__
-from uw_perception.detections import Image
-from uw_perception.files import atomic_path
-from uw_perception.pictures import encode_jpeg
+from uw_perception.core.frames import Image
+from uw_perception.imaging.codecs import encode_jpeg
+from uw_perception.system.files import atomic_path
 
 
 def data_uri(media_type: str, data: bytes) -> str:

@@ -12,12 +12,11 @@ import av
 import cv2
 import numpy as np
 
-from uw_perception.detections import Detections, Image
-from uw_perception.files import atomic_path
-from uw_perception.outputs.picture import full_annotated
+from uw_perception.core.detections import Detections
+from uw_perception.core.frames import Frame, Image, Picture
+from uw_perception.outputs.pictures import full_annotated
 from uw_perception.outputs.writers import Write
-from uw_perception.pictures import Picture
-from uw_perception.sources.source import Frame
+from uw_perception.system.files import atomic_path
 
 _TICK = Fraction(1, 1000)
 

@@ -7,22 +7,21 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from uw_perception.detections import Detections
-from uw_perception.errors import ConfigError
-from uw_perception.pictures import Picture
-from uw_perception.sources.source import Frame
+from uw_perception.core.detections import Detections
+from uw_perception.core.errors import ConfigError
+from uw_perception.core.frames import Frame, Picture
 
 Write = Callable[[Frame, Picture, Detections], None]
 
 _MODULES = {
     ".json": "coco",
-    ".csv": "table",
+    ".csv": "tables",
     ".mcap": "bag",
     ".mp4": "video",
-    ".jpg": "picture",
-    ".jpeg": "picture",
-    ".png": "picture",
-    "": "folder",
+    ".jpg": "pictures",
+    ".jpeg": "pictures",
+    ".png": "pictures",
+    "": "pictures",
 }
 
 
@@ -34,4 +33,4 @@ def open_writer(path: Path, class_names: Sequence[str]) -> AbstractContextManage
             f"Cannot write a {suffix} file. Use .json, .csv, .mcap, .mp4, .jpg, .png, or a folder name without a dot."
         )
     module = importlib.import_module(f"{__package__}.{_MODULES[suffix]}")
-    return module.writer(path, class_names)
+    return (module.writer if suffix else module.folder_writer)(path, class_names)

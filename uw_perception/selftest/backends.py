@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uw_perception.detections import Detections, Image, box_iou
-from uw_perception.inference.agreement import LIMITS, difference
+from uw_perception.core.detections import Detections, box_iou
+from uw_perception.core.frames import Image
 from uw_perception.inference.backends.base import Logits
+from uw_perception.inference.backends.parity import LIMITS, difference
 from uw_perception.inference.detector import Detector
 from uw_perception.sources.synthetic import SyntheticDive
 

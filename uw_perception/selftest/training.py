@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 
 from uw_perception.networks.model_file import open_model
-from uw_perception.training.dataset import DataOptions, Dataset, load_dataset
-from uw_perception.training.feed import Feed
-from uw_perception.training.processes import Processes, joined, tuned_for_training
+from uw_perception.training.data.dataset import DataOptions, Dataset, load_dataset
+from uw_perception.training.distributed import Processes, joined, tuned_for_training
+from uw_perception.training.initialization import starting_network
+from uw_perception.training.loader import Feed
 from uw_perception.training.recipe import make_recipe
-from uw_perception.training.start import starting_network
 from uw_perception.training.step import EAGER_UPDATES, Step, uses_graphs
 
 STEPS, BATCH, IMAGE_SIZE = 10, 4, 320

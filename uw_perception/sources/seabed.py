@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from uw_perception.detections import Detections, Image
+from uw_perception.core.detections import Detections
+from uw_perception.core.frames import Image
 
 Sprite = NDArray[np.uint8]  # BGRA
 _SIDE = 192

@@ -1,41 +1,24 @@
-"""What every source yields."""
+"""Sources of frames, and decoding their frames on other threads, ahead of their use."""
 
 from __future__ import annotations
 
+import collections
 import itertools
 import logging
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from uw_perception.pictures import Picture
+from uw_perception.core.errors import FrameError, SourceError
+from uw_perception.core.frames import Frame
 
 log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
-
-@dataclass(frozen=True)
-class Frame:
-    """One picture, not yet decoded, so that decoding can run on other threads or be skipped.
-
-    Attributes:
-        index: Its place in the source, from 0, counting frames that turn out to be broken.
-        stamp_ns: The header's stamp in a bag, and otherwise the time from the start.
-        name: The file's path within the source; for a bag or video, `frame_name(index, stamp_ns)`.
-        load: Decodes it, or raises `FrameError`. Given a long side, it may skip detail beyond that.
-        time_ns: When to play it. In a bag this is the time of recording, which runs on where stamps are zero or jump.
-        encoded: Returns JPEG or PNG bytes that decode to the same picture, or None if there are none at hand.
-    """
-
-    index: int
-    stamp_ns: int
-    name: str
-    load: Callable[[int | None], Picture]
-    time_ns: int
-    encoded: Callable[[], bytes | None] = lambda: None
-
-
-def frame_name(index: int, stamp_ns: int) -> str:
-    return f"frame_{index:06d}_{stamp_ns}"
+_NOTED_FRAMES = 5
 
 
 class Source(ABC):
@@ -66,3 +49,43 @@ class Source(ABC):
         if text not in self.notes:
             self.notes.append(text)
             log.warning("%s", text)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
+    """`map` on threads, in order, never more than a few items ahead."""
+    workers = workers or min(8, os.cpu_count() or 1)
+    with ThreadPoolExecutor(workers) as pool:
+        futures = (pool.submit(function, item) for item in items)
+        pending = collections.deque(itertools.islice(futures, 2 * workers))
+        while pending:
+            pending.extend(itertools.islice(futures, 1))
+            yield pending.popleft().result()
+
+
+def usable_frames(
+    source: Source, work: Callable[[Frame], Result], frames: Iterable[Frame] | None = None
+) -> Iterator[tuple[Frame, Result]]:
+    """Do `work` on each of the source's frames, or on `frames` from it. Broken ones are left out and noted."""
+
+    def attempt(frame: Frame) -> tuple[Frame, Result | FrameError]:
+        try:
+            return frame, work(frame)
+        except FrameError as error:
+            return frame, error
+
+    first_problem, broken, used = "", 0, 0
+    for frame, result in map_ahead(attempt, source if frames is None else frames):
+        if isinstance(result, FrameError):
+            broken += 1
+            first_problem = first_problem or str(result)
+            if broken <= _NOTED_FRAMES:
+                source.note(f"{frame.name} was skipped. {result}")
+        else:
+            used += 1
+            yield frame, result
+    if not used and (broken or frames is None):
+        raise SourceError(f"{source.name} has no usable frames. {first_problem}".strip())
+    if broken > _NOTED_FRAMES:
+        source.note(f"{broken} broken frames were skipped in all.")

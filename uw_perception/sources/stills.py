@@ -6,11 +6,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from uw_perception import pictures
-from uw_perception.errors import FrameError
-from uw_perception.messages.headers import NANOSECONDS
-from uw_perception.pictures import Picture
-from uw_perception.sources.source import Frame, Source
+from uw_perception.core.errors import FrameError
+from uw_perception.core.frames import NANOSECONDS, Frame, Picture
+from uw_perception.imaging import codecs
+from uw_perception.sources.source import Source
 
 RATE = 10  # stills have no times of their own
 
@@ -24,12 +23,12 @@ def _read(path: Path) -> bytes:
 
 def load_still(path: Path, _long_side: int | None = None) -> Picture:
     """Decode upright and in full, so that a file gives the same detections as its pixels on a raw topic."""
-    return pictures.decode(_read(path), upright=True)
+    return codecs.decode(_read(path), upright=True)
 
 
 def _portable_bytes(path: Path) -> bytes | None:
     data = _read(path)
-    header = pictures.probe(data)
+    header = codecs.probe(data)
     return data if header.format in ("JPEG", "PNG") and header.orientation == 1 else None
 
 

@@ -11,12 +11,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from uw_perception.detections import Detections, Image
-from uw_perception.messages.headers import NANOSECONDS
-from uw_perception.pictures import Picture
+from uw_perception.core.detections import Detections
+from uw_perception.core.frames import NANOSECONDS, Frame, Image, Picture, frame_name
+from uw_perception.imaging.water import submerge_image
 from uw_perception.sources.seabed import paint_seabed
-from uw_perception.sources.source import Frame, Source, frame_name
-from uw_perception.water import submerge_image
+from uw_perception.sources.source import Source
 
 RATE = 30
 _VIEW_WIDTH = 1280  # seabed pixels across a frame

@@ -14,11 +14,10 @@ import av.logging
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from uw_perception import pictures
-from uw_perception.errors import SourceError
-from uw_perception.messages.headers import NANOSECONDS
-from uw_perception.pictures import Picture
-from uw_perception.sources.source import Frame, Source, frame_name
+from uw_perception.core.errors import SourceError
+from uw_perception.core.frames import NANOSECONDS, Frame, Picture, frame_name
+from uw_perception.imaging import codecs
+from uw_perception.sources.source import Source
 
 _SHORTFALL_SECONDS = 0.5
 _SEEK_SECONDS = 1.0
@@ -37,7 +36,7 @@ _converters = _Converters()
 
 
 def _load(frame: Any, _long_side: int | None) -> Picture:
-    pictures.check_size(frame.width, frame.height)
+    codecs.check_size(frame.width, frame.height)
     pixels = _converters.own.reformat(frame, format="bgr24").to_ndarray()
     return Picture.of(np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90))))
 

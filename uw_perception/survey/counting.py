@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.detections import Detections, Image
-from uw_perception.drawing import resized
+from uw_perception.core.detections import Detections
+from uw_perception.core.frames import Frame, Image, Picture
+from uw_perception.imaging.annotation import resized
+from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.inference.postprocess import suppress
-from uw_perception.pictures import Picture, encode_jpeg
-from uw_perception.sources.source import Frame
 from uw_perception.tracking.tracker import CONFIDENT, Tracker
 
 SAME_ANIMAL_IOU = 0.5

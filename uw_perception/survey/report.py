@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.drawing import annotate
-from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.core.frames import NANOSECONDS, Frame
+from uw_perception.imaging.annotation import annotate
 from uw_perception.outputs.charts import chart, legend
 from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
-from uw_perception.outputs.table import DETECTION_COLUMNS, csv_file, detection_rows
-from uw_perception.sources.bags.positions import Positions
-from uw_perception.sources.source import Frame, Source
+from uw_perception.outputs.tables import DETECTION_COLUMNS, csv_file, detection_rows
+from uw_perception.sources.bags.navigation import Positions
+from uw_perception.sources.source import Source
 from uw_perception.survey.counting import ClassCount, Moment, Survey
 
 _VIAME_COLUMNS = (

@@ -14,8 +14,8 @@ import lap
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.detections import Detections, box_iou
-from uw_perception.messages.headers import NANOSECONDS
+from uw_perception.core.detections import Detections, box_iou
+from uw_perception.core.frames import NANOSECONDS
 
 CONFIDENT = 0.5
 MIN_OVERLAP = 0.2

@@ -11,11 +11,11 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from uw_perception.errors import ConfigError
-from uw_perception.files import atomic_path
+from uw_perception.core.errors import ConfigError
 from uw_perception.networks.architecture import Architecture
 from uw_perception.networks.model_file import CHECKPOINT_KEY
-from uw_perception.training.dataset import DataOptions
+from uw_perception.system.files import atomic_path
+from uw_perception.training.data.dataset import DataOptions
 from uw_perception.training.recipe import Recipe, make_recipe
 
 FORMAT_VERSION = 1

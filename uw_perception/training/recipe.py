@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from uw_perception.errors import ConfigError
-from uw_perception.files import share_dir
-from uw_perception.options import DEFAULT_MODEL, IMAGE_SIZE_RANGE
-from uw_perception.sources.text import read_text
+from uw_perception.core.defaults import DEFAULT_MODEL, IMAGE_SIZE_RANGE
+from uw_perception.core.errors import ConfigError
+from uw_perception.sources.files import read_text
+from uw_perception.system.files import share_dir
 
 RANDOM = "random"
 BOX_LOSSES = ("ciou", "mpdiou", "mpdiou-diagonal", "wise-iou-v1", "wise-iou-v2", "wise-iou-v3")

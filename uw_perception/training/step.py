@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from uw_perception.inference.backends.graph_pool import Graph, GraphPool
 from uw_perception.networks.network import Network
-from uw_perception.training.assigner import Targets
-from uw_perception.training.feed import Batch, Feed
-from uw_perception.training.loss import TERMS, DetectionLoss
-from uw_perception.training.optimising import Optimiser
-from uw_perception.training.painting import paint
-from uw_perception.training.processes import Processes
+from uw_perception.training.augment.transforms import paint
+from uw_perception.training.distributed import Processes
+from uw_perception.training.loader import Batch, Feed
+from uw_perception.training.losses.assigner import Targets
+from uw_perception.training.losses.detection import TERMS, DetectionLoss
+from uw_perception.training.optimizer import Optimiser
 from uw_perception.training.recipe import Recipe
 
 EAGER_UPDATES = 3  # in which libraries choose kernels, and the optimiser makes its state

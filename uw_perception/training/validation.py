@@ -11,8 +11,9 @@ from typing import Any
 
 from torch import Tensor
 
-from uw_perception.errors import BackendError
-from uw_perception.evaluation.classes import ClassMatch
+from uw_perception.core.defaults import CONFIDENCE, SCORING_CONFIDENCE
+from uw_perception.core.errors import BackendError
+from uw_perception.datasets.classes import ClassMatch
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap, score
 from uw_perception.evaluation.report import summarise, write_results
@@ -22,8 +23,7 @@ from uw_perception.inference.letterbox import Letterbox
 from uw_perception.networks.int8 import measure_ranges
 from uw_perception.networks.model_file import ModelFile, open_model
 from uw_perception.networks.network import as_input, load_network, save_network
-from uw_perception.options import CONFIDENCE, SCORING_CONFIDENCE
-from uw_perception.training.dataset import Dataset
+from uw_perception.training.data.dataset import Dataset
 
 log = logging.getLogger(__name__)
 

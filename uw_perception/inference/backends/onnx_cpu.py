@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import onnxruntime
 
+from uw_perception.inference.backends.artifacts import cpu_onnx
 from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
-from uw_perception.inference.derived import cpu_onnx
-from uw_perception.inference.hardware import cpu_threads
 from uw_perception.networks.model_file import ModelFile
+from uw_perception.system.hardware import cpu_threads
 
 
 class _OnnxRunner(Runner):

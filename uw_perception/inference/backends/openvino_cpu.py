@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from uw_perception.background import Task
-from uw_perception.cache import cached
+from uw_perception.inference.backends.artifacts import cpu_onnx
 from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
-from uw_perception.inference.derived import cpu_onnx
-from uw_perception.inference.hardware import cpu_features, cpu_threads
 from uw_perception.networks.model_file import ModelFile
+from uw_perception.system.cache import cached
+from uw_perception.system.hardware import cpu_features, cpu_threads
+from uw_perception.system.tasks import Task
 
 _MAX_STREAMS = 8
 _CORE_LOCK = threading.Lock()

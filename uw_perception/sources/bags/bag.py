@@ -17,13 +17,13 @@ import yaml
 import zstandard
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from uw_perception.errors import FrameError, SourceError
+from uw_perception.core.errors import FrameError, SourceError
 from uw_perception.messages.layouts import typestore
 from uw_perception.sources.bags.mcap_file import McapFile
 from uw_perception.sources.bags.ros1_file import Ros1File
 from uw_perception.sources.bags.sqlite_file import SqliteFile
 from uw_perception.sources.bags.storage import Record, Storage, Topic
-from uw_perception.sources.listing import BAG_FILE, bag_files
+from uw_perception.sources.files import BAG_FILE, bag_files
 
 _STORAGES: dict[str, type[Storage]] = {"mcap": McapFile, "db3": SqliteFile, "bag": Ros1File}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

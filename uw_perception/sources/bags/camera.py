@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from uw_perception.errors import FrameError, SourceError
-from uw_perception.messages.headers import stamp_ns
+from uw_perception.core.errors import FrameError, SourceError
+from uw_perception.core.frames import Frame, Picture, frame_name
 from uw_perception.messages.images import decode_message
-from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_packet
+from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_packet, stamp_ns
 from uw_perception.messages.topics import ANNOTATED, beside, camera_namespace
-from uw_perception.pictures import Picture
 from uw_perception.sources.bags.bag import Bag
 from uw_perception.sources.bags.storage import Record
-from uw_perception.sources.source import Frame, Source, frame_name
+from uw_perception.sources.source import Source
 
 NAME_TOPIC = "image_name"  # in a bag made from image files, precedes each image with its file's name
 

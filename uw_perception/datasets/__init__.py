@@ -1,0 +1,1 @@
+"""Ground truth: label formats, and matching labels to frames and classes to classes."""

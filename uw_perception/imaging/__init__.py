@@ -1,0 +1,1 @@
+"""Work on pixels: codecs, annotation, similarity and the water model."""

@@ -1,0 +1,1 @@
+"""From a dive to the frames most worth labelling."""

@@ -1,0 +1,1 @@
+"""From boxes to positions in metres."""

@@ -1,0 +1,1 @@
+"""What happens to each frame, in the node and offline alike."""

@@ -1,0 +1,135 @@
+"""The active node's work: from each camera's messages to its outputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.node import Node
+
+from uw_perception.core.detections import Detections
+from uw_perception.core.errors import FrameError
+from uw_perception.core.frames import Picture
+from uw_perception.messages.images import decode_message
+from uw_perception.ros.node.camera import Camera
+from uw_perception.ros.node.configuration import Configuration
+from uw_perception.ros.node.diagnostics import Health
+from uw_perception.ros.node.subscription import IMAGE_CLASSES, FollowingSubscription
+from uw_perception.ros.node.watchdog import Watchdog
+from uw_perception.ros.node.worker import NewestWins
+
+
+class Pipeline:
+    """The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest."""
+
+    def __init__(self, node: Node, configuration: Configuration, cameras: list[Camera]) -> None:
+        self._log, self._configuration = node.get_logger(), configuration
+        settings = configuration.serving
+        self._inference, self._aside, self._building = map(NewestWins, ("uw-inference", "uw-aside", "uw-shape"))
+        self._newest: dict[Camera, Any] = {}
+        self._watchdog = Watchdog(settings.hang_timeout, self._log.fatal)
+        self._images: dict[Camera, FollowingSubscription] = {}
+        self._inputs: list[FollowingSubscription] = []
+        self._logged: dict[Camera, str] = {}
+        for camera in cameras:
+            camera.health = Health()
+            on_image = functools.partial(self._on_image, camera)
+            self._images[camera] = FollowingSubscription(
+                node, camera.topic, IMAGE_CLASSES, on_image, reliability=settings.reliability
+            )
+            self._inputs.append(self._images[camera])
+            if camera.ranging:
+                self._inputs += camera.ranging.subscribe(
+                    functools.partial(self._later, camera, camera.ranging.publish_ready)
+                )
+        self.follow_publishers()
+
+    def follow_publishers(self) -> None:
+        for subscription in self._inputs:
+            subscription.follow_publishers()
+
+    def close(self) -> None:
+        for subscription in self._inputs:
+            subscription.close()
+        for worker in (self._building, self._inference, self._aside):
+            worker.stop()
+        self._watchdog.stop()
+
+    def _on_image(self, camera: Camera, message: Any) -> None:
+        self._newest[camera] = message
+        self._submit(self._inference, camera, self._detect, message, camera.health.received())
+
+    def _submit(self, worker: NewestWins, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
+        displaced = worker.submit(camera, functools.partial(self._guarded, camera, work, camera, *arguments))
+        camera.health.counts["dropped"] += displaced
+
+    def _detect(self, camera: Camera, message: Any, received_at: float) -> None:
+        detector, settings = self._configuration.detector, self._configuration.serving
+        picture = decode_message(message, detector.image_size)
+        if len(self._images) > 1 and detector.would_stall(picture.size_wh):
+            self._submit(self._building, camera, self._build, message, received_at, picture.size_wh)
+            return
+        with self._watchdog.watching():
+            detections = detector(picture)
+        detections = camera.track(detections, message.header, picture.size_wh, enabled=settings.tracking)
+        camera.publish_detections(detections, message.header)
+        camera.health.processed(received_at)
+        self._hand_on(camera, message, picture, detections)
+
+    def _build(self, camera: Camera, message: Any, received_at: float, size_wh: tuple[int, int]) -> None:
+        """The other cameras are served meanwhile."""
+        self._configuration.detector.build_aside(size_wh)
+        if self._newest[camera] is message:
+            self._submit(self._inference, camera, self._detect, message, received_at)
+        else:
+            camera.health.counts["dropped"] += 1
+
+    def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
+        if camera.health.counts["processed"] == 1:
+            self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
+        if camera.ranging:
+            camera.ranging.add(message.header, picture.size_wh, detections)
+            self._later(camera, camera.ranging.publish_ready)
+        if camera.pictures.is_due():
+            self._later(camera, camera.pictures.publish, message, picture, detections)
+
+    def _later(self, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
+        self._aside.submit(work, functools.partial(self._guarded, camera, work, *arguments))
+
+    def _guarded(self, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
+        try:
+            work(*arguments)
+        except Exception as error:  # whatever one frame does, the next must be served
+            bad_frame = isinstance(error, FrameError)
+            cause = f"Dropped a frame. {error}" if bad_frame else f"Detection failed: {error!r:.300}"
+            if camera.health.failed("bad_frames" if bad_frame else "errors", cause):
+                self._log.error(f"{camera.name}: {cause} Repeats are counted in /diagnostics, not logged.")
+
+    def statuses(self, node_problems: Sequence[str]) -> Iterator[DiagnosticStatus]:
+        """One a camera. A new cause for worry is logged as well. Calling this also keeps the watchdog at bay."""
+        detector = self._configuration.detector
+        model, backend, stall = detector.model, detector.backend, self._watchdog.check()
+        for camera, subscription in self._images.items():
+            camera.health.listening_since = subscription.since
+            details = {
+                "subscription": str(subscription),
+                "backend": str(backend),
+                "model": model.name,
+                "model_sha256": model.sha256,
+                "image_size": str(detector.image_size),
+                "loading": self._configuration.loading,
+            }
+            lasting = camera.ranging.problems() if camera.ranging else []
+            status = camera.health.status(
+                subscription.why_silent, [*node_problems, *backend.problems, *lasting], details
+            )
+            status.name, status.hardware_id = camera.name, backend.device
+            if stall:
+                status.level, status.message = DiagnosticStatus.ERROR, stall
+            worry = stall or (status.message if camera.health.is_silent() else "; ".join(lasting))
+            if worry and worry != self._logged.get(camera):
+                self._log.warning(worry)
+            self._logged[camera] = worry
+            yield status

@@ -1,0 +1,51 @@
+"""Score the real node: replay the source into it, and count what it drops as missed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from uw_perception.core.errors import BackendError
+from uw_perception.evaluation.runs import NOTHING, Pairing, Run
+from uw_perception.messages.layouts import COMPRESSED_IMAGE
+from uw_perception.networks.model_file import open_model
+from uw_perception.ros.tools.harness import node_rig
+from uw_perception.ros.tools.replay import paced
+from uw_perception.sources.bags.camera import BagCamera
+
+
+def run_live(parameters: Mapping[str, Any], pairing: Pairing, rate: float | None) -> Run:
+    """`rate` is in hertz. None plays as recorded, and 0 waits for each answer, so that nothing is dropped."""
+    source, model = pairing.source, open_model(parameters["model"])
+    pairing.expect(model.name, model.class_names)
+    compressed = isinstance(source, BagCamera) and source.bag.topics[source.topic].type == COMPRESSED_IMAGE
+    sent = []
+    with node_rig({**parameters, "tracking": False}, compressed=compressed) as rig:
+        messages = rig.after_warm_up(rig.player.messages(source, pairing.frames(unlabelled_too=True)))
+        started = time.monotonic()
+        for frame, (message, size_wh) in messages if rate == 0 else paced(messages, rate):
+            stamp = rig.send(message)
+            sent.append((frame.index, size_wh, stamp))
+            if rate == 0:
+                rig.wait_for(stamp)
+        seconds = time.monotonic() - started
+        rig.wait_for(stamp)
+    latencies = [1000 * rig.replies[stamp][0] for _, _, stamp in sent if stamp in rig.replies]
+    if not latencies:
+        raise BackendError("The node answered no frame; its log above may say why.")
+    for index, size_wh, stamp in sent:
+        pairing.add(index, size_wh, rig.replies.get(stamp, (0, NOTHING))[1])
+    dropped = len(sent) - len(latencies)
+    live = {
+        "sent": len(sent),
+        "rate_hz": max(len(sent) - (rate != 0), 1) / seconds,
+        "dropped": dropped,
+        "drop_rate": dropped / len(sent),
+        "latency_median_ms": float(np.median(latencies)),
+        "latency_p95_ms": float(np.percentile(latencies, 95)),
+    }
+    notes = [f"With {model.name}, the node dropped {dropped} of {len(sent)} frames; their objects count as misses."]
+    return pairing.run(model.name, {"sha256": model.sha256, "live": live}, notes if dropped else [])

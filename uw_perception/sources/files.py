@@ -1,0 +1,80 @@
+"""Find a source's files in the order in which a person would number them, and read its text files."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from uw_perception.core.errors import SourceError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+BAG_FILE = re.compile(r"\.(mcap|db3|bag)(?:\.zstd|\.active)?$", re.IGNORECASE)
+
+
+def natural_key(path: Path | str) -> list[tuple[str, int]]:
+    """Sorts `frame2` before `frame10`."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,30})", str(path))]
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Files with these endings, in any case and at any depth, without hidden ones or macOS's archive litter."""
+    found: list[Path] = []
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        found += [
+            Path(parent, name) for name in names if name.lower().endswith(tuple(suffixes)) and not name.startswith(".")
+        ]
+    return sorted(found, key=natural_key)
+
+
+def bag_files(path: Path) -> list[Path]:
+    """The storage files of the bag at `path`; none if it is not a bag."""
+    files = [
+        file for file in (path.iterdir() if path.is_dir() else [path]) if BAG_FILE.search(file.name) and file.is_file()
+    ]
+    # Playing a compressed bag leaves an unpacked twin beside each file.
+    return sorted(
+        (f for f in files if not f.name.startswith(".") and f.with_name(f"{f.name}.zstd") not in files), key=natural_key
+    )
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with or without a BOM
+    except UnicodeDecodeError as error:
+        raise SourceError(f"{path} is not Unicode text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (RecursionError, ValueError) as error:
+        raise SourceError(f"{path} is not valid JSON: {error}.") from error
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A YAML mapping with every scalar as text, so that classes called `no` or `007` keep their names."""
+    try:
+        content = yaml.load(read_text(path), yaml.BaseLoader)  # builds only strings, lists and dicts
+    except (RecursionError, yaml.YAMLError) as error:
+        raise SourceError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise SourceError(f"{path} should hold `key: value` lines.")
+    return content

@@ -1,0 +1,1 @@
+"""Augmentation: the host draws its parameters, and the device applies them."""

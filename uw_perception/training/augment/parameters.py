@@ -1,0 +1,118 @@
+"""The random choices of augmentation, and what they do to the labels.
+
+This runs on the host, where it costs a millisecond beside the device's work, and where the number of labels is known,
+so that none is ever cut off to fit a shape. `painting` then moves the pixels to match.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from uw_perception.imaging.water import ATTENUATION, VEIL
+from uw_perception.training.data.samples import Sample
+from uw_perception.training.recipe import Recipe
+
+Floats = NDArray[np.float32]
+
+TILES = 4
+MIN_SIDE, MIN_VISIBLE = 2, 0.1
+_SIDES = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # of the mosaic's centre, in x and y
+
+
+class Plan(NamedTuple):
+    """One batch of B pictures. The first `watered` go under water, and the last `mixed` have the first blended in.
+
+    Attributes:
+        centres: (B, 2) where the four tiles meet; beyond the picture when it shows only the first.
+        tiles: (B, 4, 3, 2) the gain and offset from picture to tile pixels, and the tile's size, each as x and y.
+        colour: (B, 4) saturation, then the gains of red, green and blue.
+        water: (watered, 8) absorption and veil in red, green and blue, then scattering and blur.
+        mixing: (mixed,) the share of the blended picture.
+        labels: (N, 6) picture, class and box, padded with zeros.
+    """
+
+    centres: Floats
+    tiles: Floats
+    colour: Floats
+    water: Floats
+    mixing: Floats
+    labels: Floats
+
+
+def _visible(
+    xyxy: NDArray[np.float64], canvas_wh: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    seen = xyxy.clip(0, np.tile(canvas_wh, 2))
+    size = seen[:, 2:] - seen[:, :2]
+    return seen, (size >= MIN_SIDE).all(1) & (size.prod(1) > MIN_VISIBLE * (xyxy[:, 2:] - xyxy[:, :2]).prod(1))
+
+
+def _padded(labels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """To one of a few lengths, each of which gets its own CUDA graph."""
+    length = 32
+    while length < len(labels):
+        length = length * 3 // 2
+    return np.pad(labels, [(0, length - len(labels)), (0, 0)])
+
+
+def _water(rng: Generator, count: int) -> NDArray[np.float64]:
+    absorption = rng.uniform(0, 2, (count, 1)) * ATTENUATION * rng.uniform(0.5, 1.5, (count, 3))
+    veil = rng.uniform(0.6, 1.4, (count, 3)) * VEIL
+    return np.hstack([absorption, veil, rng.uniform(0, [0.7, 1.5], (count, 2))])
+
+
+def plan_batch(
+    samples: Sequence[Sample],
+    recipe: Recipe,
+    rng: Generator,
+    *,
+    image_size: int,
+    canvas_hw: tuple[int, int],
+    mosaic: bool,
+) -> Plan:
+    """`samples` holds four for each picture. Without `mosaic` only the first of each four shows, and none is mixed."""
+    batch, canvas = len(samples) // TILES, np.array(canvas_hw[::-1], float)
+    stored = np.array([sample.stored_wh for sample in samples], float).reshape(batch, TILES, 2)
+    zoom = rng.uniform(*recipe.scale, (batch, 1)) * np.column_stack(
+        [np.ones(batch), rng.uniform(*recipe.aspect, batch)]
+    )
+    extent = stored / stored.max(2, keepdims=True) * image_size * zoom[:, None]
+    middle = canvas * (0.5 + rng.uniform(-recipe.translate, recipe.translate, (batch, 2)))
+    if mosaic:
+        centres = middle + rng.uniform(-0.5, 0.5, (batch, 2)) * canvas * zoom
+        corner = centres[:, None] + (_SIDES - 1) * extent
+    else:
+        centres, corner = np.tile(canvas + 1, (batch, 1)), middle[:, None] - extent / 2
+    flipped = rng.random((batch, TILES, 2)) < (recipe.flip_horizontal, recipe.flip_vertical)
+    origin, span = corner + flipped * extent, np.where(flipped, -extent, extent)
+
+    shown = [tile for tile in range(len(samples)) if mosaic or tile % TILES == 0]
+    tile_of = np.repeat(shown, [len(samples[tile].fractions) for tile in shown])
+    fractions = np.concatenate([samples[tile].fractions for tile in shown]).reshape(-1, 2, 2)
+    corners = origin.reshape(-1, 1, 2)[tile_of] + span.reshape(-1, 1, 2)[tile_of] * fractions
+    xyxy, kept = _visible(np.sort(corners, 1).reshape(-1, 4), canvas)
+    class_ids = np.concatenate([samples[tile].label.objects.class_ids for tile in shown])
+    labels = np.column_stack([tile_of // TILES, class_ids, xyxy])[kept]
+
+    mixed = min(round(batch * recipe.mixup), batch // 2)
+    if mosaic:
+        blended = labels[labels[:, 0] < mixed]
+        blended[:, 0] += batch - mixed
+        labels = np.vstack([labels, blended])
+    gains = (1 + rng.uniform(-recipe.gain, recipe.gain, (batch, 1))) * (
+        1 + rng.uniform(-recipe.tint, recipe.tint, (batch, 3))
+    )
+    parts = (
+        centres,
+        np.stack([stored / span, -origin * stored / span, stored], 2),
+        np.hstack([1 + rng.uniform(-recipe.saturation, recipe.saturation, (batch, 1)), gains]),
+        _water(rng, round(batch * recipe.water)),
+        rng.beta(32, 32, mixed) * mosaic,
+        _padded(np.asarray(labels, np.float64)),
+    )
+    return Plan(*(np.ascontiguousarray(part, np.float32) for part in parts))

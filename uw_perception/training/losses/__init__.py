@@ -1,0 +1,1 @@
+"""The detection loss, its box terms and its label assigner."""
