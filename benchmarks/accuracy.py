@@ -12,10 +12,10 @@ from pathlib import Path
 from uw_perception import Detector
 from uw_perception.core.defaults import SCORING_CONFIDENCE
 from uw_perception.datasets.classes import ClassMatch
-from uw_perception.datasets.discovery import open_truth
+from uw_perception.datasets.discovery import open_ground_truth
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap
-from uw_perception.evaluation.runs import Pairing, run_model
+from uw_perception.evaluation.runs import EvaluationPass, run_model
 from uw_perception.networks.model_file import shipped_models
 from uw_perception.outputs.bag import write_labelled_bag
 from uw_perception.sources.any_source import open_source
@@ -26,17 +26,17 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
-    stored = open_truth(open_source(options.data, preferred_split="valid"))
+    stored = open_ground_truth(open_source(options.data, preferred_split="valid"))
     with tempfile.TemporaryDirectory() as folder:
         list(write_labelled_bag(stored, Path(folder, "wide"), compressed=False, size_wh=(640, 360), rate=None))
-        wide = open_truth(open_source(Path(folder, "wide")))
+        wide = open_ground_truth(open_source(Path(folder, "wide")))
         print(f"{'model':<13}{'back end':<28}{'as stored':>16}{'at 640×360':>16}   (mAP50 / mAP50-95, COCO)")
         for name in shipped_models():
             for precision in ("fp32", "auto"):
                 detector = Detector.load(
                     name, device=options.device, precision=precision, confidence=SCORING_CONFIDENCE
                 )
-                runs = [run_model(detector, Pairing(truth, ClassMatch(truth.names))) for truth in (stored, wide)]
+                runs = [run_model(detector, EvaluationPass(truth, ClassMatch(truth.names))) for truth in (stored, wide)]
                 cells = [
                     " / ".join(f"{100 * value:.2f}" for value in mean_ap(precision_table(run.frames)).values())
                     for run in runs

@@ -79,7 +79,7 @@ def node(options: argparse.Namespace) -> None:
 
 def start(options: argparse.Namespace) -> None:
     """From nothing running to the first result. Cold means an empty cache."""
-    from uw_perception.ros.tools.harness import node_rig
+    from uw_perception.ros.tools.harness import node_harness
 
     _row("Start, seconds: cold / warm", options.model)
     message, _ = camera_message(next(iter(scene("1080p", 1))), compressed=False)
@@ -93,9 +93,9 @@ def start(options: argparse.Namespace) -> None:
 
         def first_detections(model: str) -> float:
             started = time.perf_counter()
-            with node_rig({"model": model, "device": options.device}, compressed=False) as rig:
-                while not rig.replies:
-                    rig.wait_for(rig.send(message), 1 / 30)
+            with node_harness({"model": model, "device": options.device}, compressed=False) as harness:
+                while not harness.replies:
+                    harness.wait_for(harness.send(message), 1 / 30)
                 return time.perf_counter() - started
 
         for model, (row, measure) in itertools.product(

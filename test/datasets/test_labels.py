@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 from uw_perception.core.errors import SourceError
-from uw_perception.datasets.discovery import find_labels, open_truth
+from uw_perception.datasets.discovery import find_labels, open_ground_truth
 from uw_perception.messages.images import image_message
 from uw_perception.messages.layouts import make_header
 from uw_perception.outputs.bag import bag_file
@@ -42,7 +42,7 @@ def write(root, files):
 
 def boxes(path, labels=None, split=None, **options):
     """Each frame's boxes in pixels, or None where it is unlabelled."""
-    truth, result = open_truth(open_source(path, split=split, preferred_split="valid"), labels, **options), []
+    truth, result = open_ground_truth(open_source(path, split=split, preferred_split="valid"), labels, **options), []
     for frame, label in truth.frames():
         objects = label and label.fitted(frame.load(None).size_wh, truth.source.note).objects
         result.append(label and [(np.round(xyxy, 2).tolist(), name) for xyxy, _, name in objects])
@@ -237,7 +237,7 @@ def test_real_labels_without_images(data, tmp_path):
     ) == len(annotations)
     for name in ("000151", "000294"):
         cv2.imwrite(str(tmp_path / f"{name}.jpg"), np.zeros((496, 496, 3), np.uint8))
-    truth = open_truth(open_source(tmp_path), data / "labels/voc-damaged")
+    truth = open_ground_truth(open_source(tmp_path), data / "labels/voc-damaged")
     assert [label is None for _, label in truth.frames()] == [False, True]
     assert "None" in truth.names and "000294.xml is not readable XML" in truth.source.notes[0]
 

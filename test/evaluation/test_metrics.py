@@ -8,10 +8,10 @@ from pycocotools.cocoeval import COCOeval
 
 from uw_perception import Detections, Detector
 from uw_perception.datasets.classes import ClassMatch
-from uw_perception.datasets.discovery import open_truth
+from uw_perception.datasets.discovery import open_ground_truth
 from uw_perception.evaluation import bootstrap, coco_scorer
 from uw_perception.evaluation.metrics import difference, mean_ap, score
-from uw_perception.evaluation.runs import Pairing, Run, ScoredFrame, run_model
+from uw_perception.evaluation.runs import EvaluationPass, Run, ScoredFrame, run_model
 from uw_perception.sources.any_source import open_source
 
 NAMES = ("a", "b", "c")
@@ -108,9 +108,10 @@ def test_generated_cases_equal_pycocotools(seed):
 
 
 def test_a_real_case_equals_pycocotools(data):
-    truth = open_truth(open_source(data / "labels/voc-ruie"))
+    truth = open_ground_truth(open_source(data / "labels/voc-ruie"))
     run = run_model(
-        Detector.load(confidence=0.001), Pairing(truth, ClassMatch(truth.names, {"urchin": "echinus"}, ["echinus"]))
+        Detector.load(confidence=0.001),
+        EvaluationPass(truth, ClassMatch(truth.names, {"urchin": "echinus"}, ["echinus"])),
     )
     assert_equals_pycocotools(run.frames)
 

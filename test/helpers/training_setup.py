@@ -4,12 +4,12 @@ import torch
 
 from uw_perception.networks.model_file import open_model
 from uw_perception.training.data.dataset import DataOptions, load_dataset
-from uw_perception.training.distributed import Processes
+from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.initialization import choose_architecture, starting_network
-from uw_perception.training.loader import Feed
-from uw_perception.training.step import Step
+from uw_perception.training.loader import BatchLoader
+from uw_perception.training.step import TrainingStep
 
-CPU = Processes(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 QUICK = ("--image-size", 96, "--batch", 2, "--device", "cpu")
 
 
@@ -21,15 +21,15 @@ def make_step(dataset, recipe, processes=CPU, graphs=True, **options):
     torch.manual_seed(0)
     start = None if recipe.start == "random" else open_model(recipe.start)
     network, _ = starting_network(choose_architecture(recipe, start), dataset.class_names, start)
-    feed = Feed(dataset, recipe, 32, processes, **options)
-    return feed, Step(network, recipe, feed, processes, graphs=graphs)
+    loader = BatchLoader(dataset, recipe, 32, processes, **options)
+    return loader, TrainingStep(network, recipe, loader, processes, graphs=graphs)
 
 
 def losses_over(steps, dataset, recipe, processes=CPU, **options):
-    (feed, step), losses = make_step(dataset, recipe, processes, **options), []
+    (loader, step), losses = make_step(dataset, recipe, processes, **options), []
     for number in range(steps):
-        step.optimiser.schedule(0, min(1, (number + 1) / 5), number)
-        step(feed.prepare(number % 2, mosaic=True), update=True)
+        step.optimizer.schedule(0, min(1, (number + 1) / 5), number)
+        step(loader.prepare(number % 2, mosaic=True), update=True)
         losses.append(step.totals.sum().item())
         step.totals.zero_()
     return losses

@@ -7,7 +7,7 @@ import torch
 import torchvision
 
 from uw_perception.inference.letterbox import Letterbox
-from uw_perception.inference.postprocess import suppress
+from uw_perception.inference.postprocess import nms
 
 
 def test_1080p_becomes_640_by_384():
@@ -47,4 +47,4 @@ def test_nms_equals_torchvision(seed):
     xyxy = np.hstack([corners, corners + rng.uniform(20, 40, corners.shape)]).astype(np.float32)
     scores, classes = rng.random(len(xyxy), np.float32), rng.integers(0, 3, len(xyxy))
     expected = torchvision.ops.batched_nms(torch.tensor(xyxy) + 100, torch.tensor(scores), torch.tensor(classes), 0.7)
-    assert suppress(xyxy, scores, classes, 0.7).tolist() == expected.tolist()
+    assert nms(xyxy, scores, classes, 0.7).tolist() == expected.tolist()

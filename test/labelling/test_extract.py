@@ -9,29 +9,29 @@ from support import CLASSES, command, frame, table
 
 from uw_perception import Detections, Detector
 from uw_perception.core.frames import Picture
-from uw_perception.labelling.frame_selection import Picker
+from uw_perception.labelling.frame_selection import FrameSelector
 from uw_perception.sources.any_source import open_source
 from uw_perception.sources.synthetic import SyntheticDive
 
 
 def test_picks_are_sharp_distinct_and_doubted():
-    scenes, picker = [SyntheticDive(1, (320, 180), seed=seed).image(0) for seed in range(4)], Picker(10)
+    scenes, selector = [SyntheticDive(1, (320, 180), seed=seed).image(0) for seed in range(4)], FrameSelector(10)
     for index in range(3000):
         scene = scenes[index // 750]
         image = cv2.GaussianBlur(scene, (0, 0), 5) if index // 750 == 2 else scene
-        picker.add(
+        selector.add(
             frame(index),
             Picture.of(image),
             Detections.of([[0, 0, 9, 9]], [0], "a", [0.5 if index % 750 == 321 else 0.95]),
         )
-    assert [pick.index for pick in picker.picks()] == [321, 1071, 2571] and len(picker._pool) <= 1000
+    assert [pick.index for pick in selector.picks()] == [321, 1071, 2571] and len(selector._pool) <= 1000
 
 
 def test_a_fixed_camera_still_gives_frames_where_the_animals_move(data):
-    picker = Picker(20)
+    selector = FrameSelector(20)
     for one in open_source(data / "video/deepfish-clip"):
-        picker.add(one, one.load(None), Detections.of([], [], "a"))
-    assert len(picker.picks()) == 20
+        selector.add(one, one.load(None), Detections.of([], [], "a"))
+    assert len(selector.picks()) == 20
 
 
 def corrected(folder, transect, form):

@@ -5,7 +5,7 @@ import pytest
 from support import raw_image
 
 from uw_perception.core.errors import FrameError
-from uw_perception.localization.camera_model import Lens, box_depths
+from uw_perception.localization.camera_model import CameraModel, box_depths
 from uw_perception.messages.images import decode_depth
 
 SIZE = (1280, 720)
@@ -56,20 +56,20 @@ def test_discs_on_the_seabed_are_found_where_they_are(model, seed):
     ring = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
     outlines = [project(centre + radius * ring, model) for centre, radius in zip(centres, radii, strict=True)]
     xyxy = np.float32([[*outline.min(0), *outline.max(0)] for outline in outlines])
-    found, sizes = Lens.from_camera_info(info(model), SIZE, rectified=False).locate(xyxy, depths)
+    found, sizes = CameraModel.from_camera_info(info(model), SIZE, rectified=False).locate(xyxy, depths)
     np.testing.assert_allclose(found, centres, atol=0.002 if model else 1e-6)
     np.testing.assert_allclose(sizes / 2, np.c_[radii, radii], rtol=0.05 if model else 1e-3)
 
 
 def test_a_rectified_image_uses_p_and_binning_and_regions_are_honoured():
     np.testing.assert_allclose(
-        Lens.from_camera_info(info("plumb_bob"), SIZE, rectified=True).rays(np.array([[585.5 + 720, 315.5]])),
+        CameraModel.from_camera_info(info("plumb_bob"), SIZE, rectified=True).rays(np.array([[585.5 + 720, 315.5]])),
         [[1, 0]],
         atol=1e-9,
     )
     part = info(binning_x=2, binning_y=2, roi=SimpleNamespace(x_offset=100, y_offset=50, width=800, height=600))
     np.testing.assert_allclose(
-        Lens.from_camera_info(part, (400, 300), rectified=False).rays(np.array([[275.5 + 40, 150.5]])),
+        CameraModel.from_camera_info(part, (400, 300), rectified=False).rays(np.array([[275.5 + 40, 150.5]])),
         [[0.1, 0]],
         atol=1e-9,
     )
@@ -85,7 +85,7 @@ def test_a_rectified_image_uses_p_and_binning_and_regions_are_honoured():
 )
 def test_a_calibration_that_does_not_fit_is_refused(message, cause):
     with pytest.raises(FrameError, match=cause):
-        Lens.from_camera_info(message, SIZE, rectified=False)
+        CameraModel.from_camera_info(message, SIZE, rectified=False)
 
 
 @pytest.mark.parametrize("big_endian", [False, True])

@@ -6,8 +6,8 @@ import torch
 from uw_perception import Detections
 from uw_perception.datasets.label import Label
 from uw_perception.imaging.water import submerge, submerge_image
-from uw_perception.training.augment.parameters import plan_batch
-from uw_perception.training.augment.transforms import paint
+from uw_perception.training.augment.parameters import draw_parameters
+from uw_perception.training.augment.transforms import augment
 from uw_perception.training.data.samples import Sample
 from uw_perception.training.recipe import make_recipe
 
@@ -34,9 +34,9 @@ def tiles_with_one_box(rng, count):
 def augmented(seed, mosaic, **settings):
     rng = np.random.default_rng(seed)
     pixels, samples = tiles_with_one_box(rng, 16)
-    plan = plan_batch(samples, make_recipe(settings), rng, image_size=224, canvas_hw=CANVAS, mosaic=mosaic)
+    plan = draw_parameters(samples, make_recipe(settings), rng, image_size=224, canvas_hw=CANVAS, mosaic=mosaic)
     return (
-        paint(pixels, [torch.from_numpy(part) for part in plan], CANVAS).numpy(),
+        augment(pixels, [torch.from_numpy(part) for part in plan], CANVAS).numpy(),
         plan.labels[plan.labels[:, 4] > 0],
         plan,
     )
@@ -85,14 +85,16 @@ def test_a_crowded_image_keeps_every_label():
     corners = np.random.default_rng(0).uniform(0, 90, (2000, 2))
     crowd = sample(np.hstack([corners, corners + 9]), [0] * 2000, (100, 100))
     recipe = make_recipe({"scale": (0.4, 0.4), "aspect": (1, 1), "translate": 0})
-    plan = plan_batch([crowd] * 8, recipe, np.random.default_rng(0), image_size=128, canvas_hw=(256, 256), mosaic=True)
+    plan = draw_parameters(
+        [crowd] * 8, recipe, np.random.default_rng(0), image_size=128, canvas_hw=(256, 256), mosaic=True
+    )
     assert (plan.labels[:, 4] > 0).sum() == 8 * 2000
 
 
 def test_painting_never_waits_for_the_host():
     *_, plan = augmented(0, True, mixup=0.25)
     pixels = torch.empty(16, 200, 200, 3, dtype=torch.uint8, device="meta")
-    assert paint(pixels, [torch.from_numpy(part).to("meta") for part in plan], CANVAS).shape == (4, 3, *CANVAS)
+    assert augment(pixels, [torch.from_numpy(part).to("meta") for part in plan], CANVAS).shape == (4, 3, *CANVAS)
 
 
 def test_water_is_the_same_for_the_trainer_and_the_evaluator():

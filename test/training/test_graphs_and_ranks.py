@@ -17,9 +17,9 @@ from uw_perception.core.errors import ConfigError
 from uw_perception.networks.deploy import Deployed
 from uw_perception.networks.model_file import open_model
 from uw_perception.networks.network import load_network
-from uw_perception.training.augment.transforms import paint
+from uw_perception.training.augment.transforms import augment
 from uw_perception.training.checkpoint import load_checkpoint
-from uw_perception.training.distributed import Processes, joined
+from uw_perception.training.distributed import ProcessGroup, process_group
 from uw_perception.training.losses.assigner import Targets
 from uw_perception.training.losses.detection import DetectionLoss
 from uw_perception.training.recipe import load_recipe, make_recipe
@@ -31,8 +31,8 @@ from uw_perception.training.recipe import load_recipe, make_recipe
 def test_cuda_graphs_train_as_eager_steps_do(small, tmp_path, name, resident):
     dataset, recipe = dataset_at(small, tmp_path, 256), load_recipe(name, {"image_size": 256, "batch": 8})
     with torch.cuda.stream(torch.cuda.Stream()):
-        graphed = losses_over(40, dataset, recipe, Processes(torch.device("cuda:0")), resident=resident)
-        eager = losses_over(40, dataset, recipe, Processes(torch.device("cuda:0")), resident=resident, graphs=False)
+        graphed = losses_over(40, dataset, recipe, ProcessGroup(torch.device("cuda:0")), resident=resident)
+        eager = losses_over(40, dataset, recipe, ProcessGroup(torch.device("cuda:0")), resident=resident, graphs=False)
     assert sum(graphed[-6:]) == pytest.approx(sum(eager[-6:]), rel=0.15)
     assert sum(graphed[-2:]) < sum(graphed[12:14])
 
@@ -49,23 +49,23 @@ def test_emulated_graphs_train_exactly_as_eager_steps_do(small, tmp_path, monkey
 
 def test_a_label_count_that_is_first_seen_late_is_not_run_eagerly(small, tmp_path, monkeypatch):
     emulated_gpu.install(monkeypatch)
-    feed, step = make_step(dataset_at(small, tmp_path), make_recipe({"image_size": 96, "batch": 2}))
-    batch = feed.prepare(0, mosaic=False)
+    loader, step = make_step(dataset_at(small, tmp_path), make_recipe({"image_size": 96, "batch": 2}))
+    batch = loader.prepare(0, mosaic=False)
     for _ in range(4):
         step(batch, update=True)
     longer = torch.nn.functional.pad(batch.plan[-1], (0, 0, 0, 16))
     before = next(emulated_gpu.replays)
     step(batch._replace(plan=[*batch.plan[:-1], longer]), update=False)
-    assert next(emulated_gpu.replays) - before - 1 == 1 and step.optimiser.gradients.any()
+    assert next(emulated_gpu.replays) - before - 1 == 1 and step.optimizer.gradients.any()
 
 
 @pytest.mark.parametrize("name", ["default", "mu-released"])
 def test_gradients_keep_their_parameters_strides_in_one_buffer(small, tmp_path, name):
-    feed, step = make_step(dataset_at(small, tmp_path), load_recipe(name, {"image_size": 96, "batch": 2}))
-    step(feed.prepare(0, mosaic=True), update=False)
+    loader, step = make_step(dataset_at(small, tmp_path), load_recipe(name, {"image_size": 96, "batch": 2}))
+    step(loader.prepare(0, mosaic=True), update=False)
     trained = [parameter for parameter in step.network.parameters() if parameter.requires_grad]
     assert all(parameter.grad.stride() == parameter.stride() for parameter in trained)
-    assert sum(p.grad.count_nonzero() for p in trained) == step.optimiser.gradients.count_nonzero() > 10**5
+    assert sum(p.grad.count_nonzero() for p in trained) == step.optimizer.gradients.count_nonzero() > 10**5
 
 
 class HostTensors(TorchDispatchMode):
@@ -87,8 +87,8 @@ class HostTensors(TorchDispatchMode):
 @pytest.mark.parametrize(("name", "model"), [("urpc", "yolov8n"), ("mu-released", "yolov8-mu"), ("dsw", "dsw-yolov8n")])
 def test_on_fake_cuda_tensors_nothing_touches_or_waits_for_the_host(small, tmp_path, name, model):
     recipe = load_recipe(name, {"image_size": 96, "batch": 8})
-    feed, step = make_step(dataset_at(small, tmp_path), recipe)
-    loss, deployed = DetectionLoss(recipe.box_loss, feed.canvas_hw, (8, 16, 32)), Deployed(open_model(model), "fp16")
+    loader, step = make_step(dataset_at(small, tmp_path), recipe)
+    loss, deployed = DetectionLoss(recipe.box_loss, loader.canvas_hw, (8, 16, 32)), Deployed(open_model(model), "fp16")
     mode = FakeTensorMode()
 
     def on_gpu(tensor):
@@ -99,10 +99,10 @@ def test_on_fake_cuda_tensors_nothing_touches_or_waits_for_the_host(small, tmp_p
     for module in (*step.network.modules(), *loss.modules(), *deployed.modules()):
         for tensors in (module._parameters, module._buffers):
             tensors.update({key: on_gpu(tensor) for key, tensor in tensors.items() if tensor is not None})
-    plan, pixels = [on_gpu(part) for part in feed.prepare(0, mosaic=True).plan], on_gpu(feed.pixels)
+    plan, pixels = [on_gpu(part) for part in loader.prepare(0, mosaic=True).plan], on_gpu(loader.pixels)
     canvas = on_gpu(torch.zeros(1, 96, 160, 3, dtype=torch.uint8))
     with mode, HostTensors() as host:
-        images, labels = paint(pixels, plan, feed.canvas_hw), plan[-1]
+        images, labels = augment(pixels, plan, loader.canvas_hw), plan[-1]
         torch.set_autocast_dtype("cuda", torch.bfloat16)
         torch.set_autocast_enabled("cuda", True)  # `torch.autocast` turns itself off where there is no GPU
         try:
@@ -141,12 +141,12 @@ def test_two_processes_share_the_work_and_graphs_change_nothing(small, tmp_path,
 
 def step_on_one_of_two(rank, dataset_path, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
-    processes, recipe = Processes(CPU.device, rank, 2), make_recipe({"image_size": 96, "batch": 2})
+    processes, recipe = ProcessGroup(CPU.device, rank, 2), make_recipe({"image_size": 96, "batch": 2})
     emulated_gpu.install(pytest.MonkeyPatch())
-    feed, step = make_step(dataset_at(dataset_path, folder), recipe, processes)
-    step.optimiser.schedule(0, 1, 0)
+    loader, step = make_step(dataset_at(dataset_path, folder), recipe, processes)
+    step.optimizer.schedule(0, 1, 0)
     for number in range(6):
-        step(feed.prepare(number, mosaic=number % 2 == rank), update=True)
+        step(loader.prepare(number, mosaic=number % 2 == rank), update=True)
     torch.save([*step.network.parameters(), step.totals], folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
@@ -161,5 +161,5 @@ def test_processes_that_replay_different_graphs_keep_the_same_weights(small, tmp
 def test_a_torch_without_distributed_is_named(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(torch.distributed, "is_available", lambda: False)
-    with pytest.raises(ConfigError, match="without torchrun"), joined("cpu"):
+    with pytest.raises(ConfigError, match="without torchrun"), process_group("cpu"):
         pass

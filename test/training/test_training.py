@@ -24,9 +24,9 @@ from uw_perception.sources.synthetic import SyntheticDive
 from uw_perception.training import validation
 from uw_perception.training.checkpoint import load_checkpoint
 from uw_perception.training.data.dataset import describe
-from uw_perception.training.distributed import Processes
+from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.initialization import choose_architecture, starting_network
-from uw_perception.training.loader import Feed
+from uw_perception.training.loader import BatchLoader
 from uw_perception.training.recipe import load_recipe, make_recipe, named_recipes
 
 
@@ -117,12 +117,14 @@ def test_the_summary_names_damage_rare_classes_and_repeats(small, tmp_path):
 
 def test_streaming_gives_the_same_batches_as_keeping_the_data_on_the_device(small, tmp_path):
     dataset, recipe = dataset_at(small, tmp_path), make_recipe({"image_size": 96})
-    feeds = [Feed(dataset, recipe, 32, CPU, resident) for resident in (False, True)]
-    for feed in feeds:
-        feed.load(feed.prepare(5, mosaic=True))
+    feeds = [BatchLoader(dataset, recipe, 32, CPU, resident) for resident in (False, True)]
+    for loader in feeds:
+        loader.load(loader.prepare(5, mosaic=True))
     assert torch.equal(feeds[0].pixels, feeds[1].pixels) and feeds[0].pixels.any()
-    halves = [Feed(dataset, recipe, 32, Processes(CPU.device, rank, 2), True) for rank in range(2)]
-    epoch = [feed.prepare(step, mosaic=False).source[::4] for feed in halves for step in range(feed.steps_per_epoch)]
+    halves = [BatchLoader(dataset, recipe, 32, ProcessGroup(CPU.device, rank, 2), True) for rank in range(2)]
+    epoch = [
+        loader.prepare(step, mosaic=False).source[::4] for loader in halves for step in range(loader.steps_per_epoch)
+    ]
     assert sorted(torch.cat(epoch).tolist()) == list(range(8))
 
 

@@ -12,7 +12,7 @@ from uw_perception.core import defaults
 from uw_perception.ros.settings import PARAMETERS
 
 if TYPE_CHECKING:
-    from uw_perception.datasets.ground_truth import Truth
+    from uw_perception.datasets.ground_truth import GroundTruth
     from uw_perception.inference.detector import Detector
     from uw_perception.sources.source import Source
 
@@ -115,8 +115,8 @@ def load_source(arguments: argparse.Namespace, preferred_split: str | None = Non
     return open_source(arguments.source, topic=arguments.topic, split=arguments.split, preferred_split=preferred_split)
 
 
-def load_truth(arguments: argparse.Namespace) -> Truth:
-    from uw_perception.datasets.discovery import open_truth
+def load_ground_truth(arguments: argparse.Namespace) -> GroundTruth:
+    from uw_perception.datasets.discovery import open_ground_truth
 
     source = load_source(arguments, preferred_split="valid")
-    return open_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)
+    return open_ground_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)

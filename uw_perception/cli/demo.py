@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from uw_perception.imaging.codecs import encode_jpeg
     from uw_perception.messages.images import decode_message
-    from uw_perception.ros.tools.harness import node_rig
+    from uw_perception.ros.tools.harness import node_harness
     from uw_perception.ros.tools.replay import paced
 
     source = shared.load_source(arguments)
@@ -64,16 +64,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     parameters = shared.detector_options(arguments) | _PICTURES | {"model": arguments.model, "tracking": source.timed}
     print(f"Playing {source.name} into the node.", flush=True)
-    with node_rig(parameters, compressed=False, on_annotated=save) as rig:
-        messages = rig.player.messages(source, itertools.islice(source, arguments.frames))
-        frames = paced(rig.after_warm_up(messages), None)
+    with node_harness(parameters, compressed=False, on_annotated=save) as harness:
+        messages = harness.player.messages(source, itertools.islice(source, arguments.frames))
+        frames = paced(harness.after_warm_up(messages), None)
         stamps = [
-            rig.send(message)
+            harness.send(message)
             for _, (message, _) in progress(frames, min(source.count or arguments.frames, arguments.frames))
         ]
-        rig.wait_for(stamps[-1])
+        harness.wait_for(stamps[-1])
         time.sleep(0.3)  # the annotated picture follows the detections
-    counts = collections.Counter(label for _, detections in rig.replies.values() for label in detections.labels)
-    latency = statistics.median([seconds for seconds, _ in rig.replies.values()] or [float("nan")])
-    print(f"The node answered {len(rig.replies)} of {len(stamps)} frames in a median of {latency * 1000:.1f} ms.")
+    counts = collections.Counter(label for _, detections in harness.replies.values() for label in detections.labels)
+    latency = statistics.median([seconds for seconds, _ in harness.replies.values()] or [float("nan")])
+    print(f"The node answered {len(harness.replies)} of {len(stamps)} frames in a median of {latency * 1000:.1f} ms.")
     print(f"{source.name}: {tally(counts)}.\nWrote {counted(len(saved), 'annotated picture')} to {out}")

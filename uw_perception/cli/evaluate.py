@@ -24,7 +24,7 @@ from uw_perception.core.errors import ConfigError
 from uw_perception.ros.dds import go_private
 
 if TYPE_CHECKING:
-    from uw_perception.datasets.ground_truth import Truth
+    from uw_perception.datasets.ground_truth import GroundTruth
     from uw_perception.evaluation.metrics import Scores
 
 
@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[Scores]:
+def _scores(arguments: argparse.Namespace, truth: GroundTruth, bar: Any) -> Iterator[Scores]:
     from uw_perception.datasets.classes import ClassMatch
     from uw_perception.evaluation import degradation, runs
     from uw_perception.evaluation.metrics import score
@@ -83,7 +83,7 @@ def _scores(arguments: argparse.Namespace, truth: Truth, bar: Any) -> Iterator[S
     passes = len(arguments.detections) + len(models) * (1 + arguments.degrade * degradation.PASSES)
     bar.total = truth.source.count and truth.source.count * passes
     classes = ClassMatch(truth.names, dict(arguments.class_map), arguments.classes)
-    pairing: Callable[[], runs.Pairing] = functools.partial(runs.Pairing, truth, classes, bar.update)
+    pairing: Callable[[], runs.EvaluationPass] = functools.partial(runs.EvaluationPass, truth, classes, bar.update)
     scored = functools.partial(score, confidence=arguments.confidence, timed=truth.source.timed)
     settings = shared.detector_options(arguments)
     settings.update(confidence=defaults.SCORING_CONFIDENCE, classes=())  # here those two options narrow the scoring
@@ -155,7 +155,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from uw_perception.evaluation.report import summarise, write_results
 
-    truth = shared.load_truth(arguments)
+    truth = shared.load_ground_truth(arguments)
     with progress(None, None) as bar:
         all_scores = list(_scores(arguments, truth, bar))
     metrics = summarise(truth, all_scores)

@@ -31,17 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from uw_perception.labelling.cvat import ANNOTATIONS, IMAGES, write_task
-    from uw_perception.labelling.frame_selection import DOUBT_CONFIDENCE, Picker
+    from uw_perception.labelling.frame_selection import UNCERTAIN_CONFIDENCE, FrameSelector
     from uw_perception.pipeline.batches import detect_source
 
     if destinations.is_occupied(arguments.out):
         raise ConfigError(f"{arguments.out} is not empty, and may hold corrected labels. Choose another --out.")
     source, detector = shared.load_source(arguments), shared.load_detector(arguments)
-    detector.set_thresholds(confidence=min(arguments.confidence, DOUBT_CONFIDENCE))
-    picker = Picker(arguments.count)
+    detector.set_thresholds(confidence=min(arguments.confidence, UNCERTAIN_CONFIDENCE))
+    selector = FrameSelector(arguments.count)
     for frame, picture, found in progress(detect_source(detector, source), source.count):
-        picker.add(frame, picture, found)
-    picks = picker.picks()
+        selector.add(frame, picture, found)
+    picks = selector.picks()
     task = write_task(arguments.out, source, picks, model=detector.model.name, confidence=arguments.confidence)
     written = len(list(progress(task, len(picks), "Writing")))
     print(

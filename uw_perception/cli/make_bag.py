@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if destinations.is_occupied(arguments.out):
         raise ConfigError(f"{arguments.out} exists, and a bag is never overwritten. Choose another name.")
-    truth = shared.load_truth(arguments)
+    truth = shared.load_ground_truth(arguments)
     frames = write_labelled_bag(
         truth, arguments.out, compressed=not arguments.raw, size_wh=arguments.frame_size, rate=arguments.rate
     )

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from uw_perception.pipeline.batches import detect_source
     from uw_perception.sources.bags.camera import BagCamera
-    from uw_perception.sources.bags.navigation import find_positions
+    from uw_perception.sources.bags.navigation import find_navigation
     from uw_perception.survey.counting import Survey
     from uw_perception.survey.report import SurveyWriter
 
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     source = shared.load_source(arguments)
     if arguments.position_topic and not isinstance(source, BagCamera):
         raise ConfigError(f"--position-topic names a topic, but {source.name} is not a bag.")
-    positions = find_positions(source.bag, arguments.position_topic) if isinstance(source, BagCamera) else None
+    positions = find_navigation(source.bag, arguments.position_topic) if isinstance(source, BagCamera) else None
     detector = shared.load_detector(arguments)
     if not source.timed:
         source.note(

@@ -11,7 +11,7 @@ from uw_perception.core.detections import distinct_names
 from uw_perception.core.errors import SourceError
 from uw_perception.datasets.formats import coco, voc, yolo
 from uw_perception.datasets.formats.bag_topic import recorded_boxes, recorded_classes
-from uw_perception.datasets.ground_truth import KeyedTruth, Truth, join
+from uw_perception.datasets.ground_truth import GroundTruth, KeyedGroundTruth, join
 from uw_perception.datasets.label import Entry, Label, LabelSet
 from uw_perception.messages.layouts import DETECTIONS
 from uw_perception.messages.topics import camera_namespace
@@ -66,7 +66,7 @@ def find_labels(path: Path, images: Iterable[Path] = ()) -> LabelSet | None:
     return yolo.read_yolo(texts, root, config) if texts else None
 
 
-def _from_topic(camera: BagCamera, wanted: str | None) -> Truth:
+def _from_topic(camera: BagCamera, wanted: str | None) -> GroundTruth:
     bag = camera.bag
     candidates = bag.topics_of(DETECTIONS)
     if wanted is None:  # a detector's output must never be taken for the truth
@@ -82,16 +82,18 @@ def _from_topic(camera: BagCamera, wanted: str | None) -> Truth:
     for number, (stamp, boxes) in enumerate(recorded_boxes(camera, topic)):
         entries.append((stamp, Entry.holding(PurePosixPath(f"{topic} #{number}"), Label(topic, boxes))))
         names += boxes.names
-    return KeyedTruth(camera, distinct_names(names), entries, lambda frame: frame.stamp_ns, "stamp")
+    return KeyedGroundTruth(camera, distinct_names(names), entries, lambda frame: frame.stamp_ns, "stamp")
 
 
-def _from_synthetic(dive: SyntheticDive) -> Truth:
+def _from_synthetic(dive: SyntheticDive) -> GroundTruth:
     labels = (Label(dive.name, dive.truth(frame.index)) for frame in dive)
     entries = [(index, Entry.holding(PurePosixPath(str(index)), label)) for index, label in enumerate(labels)]
-    return KeyedTruth(dive, dive.truth(0).names, entries, lambda frame: frame.index, "frame number")
+    return KeyedGroundTruth(dive, dive.truth(0).names, entries, lambda frame: frame.index, "frame number")
 
 
-def open_truth(source: Source, labels: Path | None = None, *, topic: str | None = None, match: str = "auto") -> Truth:
+def open_ground_truth(
+    source: Source, labels: Path | None = None, *, topic: str | None = None, match: str = "auto"
+) -> GroundTruth:
     """The label files at `labels`, or else those that come with the source."""
     if labels is None and isinstance(source, BagCamera):
         return _from_topic(source, topic)

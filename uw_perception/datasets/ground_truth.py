@@ -37,7 +37,7 @@ def _split(path: PurePosixPath) -> str | None:
     return next(filter(None, map(split_name, path.parts[:-1])), None)
 
 
-class Truth(ABC):
+class GroundTruth(ABC):
     """A source's labels. After `frames` has run, `unlabelled` counts the frames that have none."""
 
     def __init__(self, source: Source, names: tuple[str, ...]) -> None:
@@ -78,7 +78,7 @@ class Truth(ABC):
             )
         self.check_unused(len(claimed))
 
-    def worked_on(
+    def decoded_frames(
         self, work: Callable[[Frame], Result], wanted: Callable[[Label | None], bool] = lambda _: True
     ) -> Iterator[tuple[Frame, Label | None, Result]]:
         """`usable_frames` for the frames whose label is `wanted`, each with that label."""
@@ -94,7 +94,7 @@ class Truth(ABC):
             yield frame, labels.pop(frame.index), result
 
 
-class KeyedTruth(Truth):
+class KeyedGroundTruth(GroundTruth):
     """Labels that are found by a frame's stamp or number."""
 
     def __init__(
@@ -127,7 +127,7 @@ class KeyedTruth(Truth):
             )
 
 
-class NamedTruth(Truth):
+class NamedGroundTruth(GroundTruth):
     """Labels that have their image's name. Folders decide where names repeat."""
 
     def __init__(self, source: Source, labels: LabelSet, frame_names: Iterable[str]) -> None:
@@ -185,14 +185,14 @@ def _obvious_rule(source: Source, stems: list[str]) -> str:
     )
 
 
-def join(source: Source, labels: LabelSet, rule: str, frame_names: Iterable[str] = ()) -> Truth:
+def join(source: Source, labels: LabelSet, rule: str, frame_names: Iterable[str] = ()) -> GroundTruth:
     """`rule` is `auto`, `name`, `stamp`, `index0` or `index1`."""
     stems = [_stem(entry.place) for entry in labels.entries]
     if not stems:
         raise SourceError("The labels list no images.")
     rule = _obvious_rule(source, stems) if rule == "auto" else rule
     if rule == "name":
-        return NamedTruth(source, labels, frame_names)
+        return NamedGroundTruth(source, labels, frame_names)
     what = "stamp" if rule == "stamp" else "frame number"
     keyed = []
     for stem, entry in zip(stems, labels.entries, strict=True):
@@ -200,7 +200,7 @@ def join(source: Source, labels: LabelSet, rule: str, frame_names: Iterable[str]
         if value is None:
             raise SourceError(f"The label {entry.place} has no {what} in its name.")
         keyed.append((value, entry))
-    return KeyedTruth(
+    return KeyedGroundTruth(
         source,
         labels.names,
         keyed,

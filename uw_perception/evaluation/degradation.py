@@ -10,7 +10,7 @@ from typing import Any
 from uw_perception.core.frames import Frame, Picture
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import Scores, mean_ap
-from uw_perception.evaluation.runs import Pairing, run_model
+from uw_perception.evaluation.runs import EvaluationPass, run_model
 from uw_perception.imaging.annotation import resized
 from uw_perception.imaging.water import submerge_image
 from uw_perception.inference.detector import Detector
@@ -32,7 +32,9 @@ def _degraded(water: dict[str, float], image_size: int, frame: Frame) -> Frame:
     return replace(frame, load=load)
 
 
-def sweep(detector: Detector, clear: Scores, new_pairing: Callable[[], Pairing]) -> dict[str, list[dict[str, Any]]]:
+def sweep(
+    detector: Detector, clear: Scores, new_pairing: Callable[[], EvaluationPass]
+) -> dict[str, list[dict[str, Any]]]:
     result = {}
     for effect, (argument, _, levels) in EFFECTS.items():
         result[effect] = [{"level": 0.0, "map50": clear.summary["map50"], "map50_95": clear.summary["map50_95"]}]

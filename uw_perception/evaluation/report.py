@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from uw_perception.core.frames import NANOSECONDS, Frame
-from uw_perception.datasets.ground_truth import Truth
+from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.evaluation import charts
 from uw_perception.evaluation.coco_scorer import SCORER
 from uw_perception.evaluation.metrics import FEW_BOXES, Scores, difference
@@ -54,7 +54,7 @@ def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
     return items
 
 
-def summarise(truth: Truth, all_scores: Sequence[Scores]) -> dict[str, Any]:
+def summarise(truth: GroundTruth, all_scores: Sequence[Scores]) -> dict[str, Any]:
     """The content of `metrics.json`. The first detector's figures are also at the top level."""
     first, *others = all_scores
     unlabelled = [f"{truth.unlabelled} frames have no labels and were left out."] if truth.unlabelled else []

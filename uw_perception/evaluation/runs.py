@@ -11,7 +11,7 @@ from uw_perception.core.errors import SourceError
 from uw_perception.core.frames import Frame
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.formats.bag_topic import recorded_boxes, recorded_classes
-from uw_perception.datasets.ground_truth import Truth
+from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.datasets.label import Label
 from uw_perception.inference.detector import Detector
 from uw_perception.messages.layouts import DETECTIONS
@@ -45,10 +45,10 @@ class Run:
     notes: list[str] = field(default_factory=list)
 
 
-class Pairing:
+class EvaluationPass:
     """One pass over a source: `frames` hands out frames, and `add` takes what was found in each."""
 
-    def __init__(self, truth: Truth, classes: ClassMatch, on_frame: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, truth: GroundTruth, classes: ClassMatch, on_frame: Callable[[], object] = lambda: None) -> None:
         self.source = truth.source
         self._truth, self._classes, self._on_frame = truth, classes, on_frame
         self._waiting: dict[int, tuple[Label, str, int, int]] = {}
@@ -89,7 +89,9 @@ class Pairing:
         return Run(name, self._scored, details, [*notes, *ignored])
 
 
-def run_model(detector: Detector, pairing: Pairing, alter: Callable[[Frame], Frame] = lambda frame: frame) -> Run:
+def run_model(
+    detector: Detector, pairing: EvaluationPass, alter: Callable[[Frame], Frame] = lambda frame: frame
+) -> Run:
     model, count = detector.model, 0
     pairing.expect(model.name, model.class_names)
     started = time.perf_counter()
@@ -104,7 +106,7 @@ def run_model(detector: Detector, pairing: Pairing, alter: Callable[[Frame], Fra
     return pairing.run(model.name, details, detector.backend.problems)
 
 
-def run_recorded(wanted_topic: str, pairing: Pairing, classes: ClassMatch) -> Run:
+def run_recorded(wanted_topic: str, pairing: EvaluationPass, classes: ClassMatch) -> Run:
     """Score the detections in the bag. A frame with none recorded counts as all misses."""
     camera = pairing.source
     if not isinstance(camera, BagCamera):

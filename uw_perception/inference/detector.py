@@ -198,7 +198,7 @@ class Detector:
         thresholds, allowed = self._filter
         anchors, class_ids, scores = postprocess.confident_anchors(class_logits, thresholds.confidence)
         xyxy = postprocess.decode_boxes(box_logits, anchors, letterbox.canvas_hw, self.model.strides)
-        rows = postprocess.suppress(xyxy, scores, class_ids, thresholds.iou)
+        rows = postprocess.nms(xyxy, scores, class_ids, thresholds.iou)
         xyxy = letterbox.to_source(xyxy[rows])
         found = Detections(xyxy, scores[rows], class_ids[rows], self.class_names)
         in_frame = (xyxy[:, 2:] > xyxy[:, :2]).all(1)  # a box that lies wholly in the padding is clipped to nothing

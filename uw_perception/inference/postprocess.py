@@ -82,7 +82,7 @@ def decode_boxes(
     return centres[anchors] + steps[anchors] * _distances(logits)
 
 
-def suppress(xyxy: Floats, scores: Floats, class_ids: NDArray[np.intp], iou: float) -> NDArray[np.intp]:
+def nms(xyxy: Floats, scores: Floats, class_ids: NDArray[np.intp], iou: float) -> NDArray[np.intp]:
     """Per-class NMS: the rows to keep, by falling score."""
     xywh = xyxy.astype(np.float64)
     xywh[:, 2:] -= xywh[:, :2]

@@ -12,7 +12,7 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.frames import Frame, Picture
 from uw_perception.imaging.similarity import signature
 
-DOUBT_CONFIDENCE = 0.1  # weaker boxes than are written out still show doubt
+UNCERTAIN_CONFIDENCE = 0.1  # weaker boxes than are written out still show uncertainty
 LOCAL_CHANGE = 1 / 32  # a signature's typical entry. Frames that differ by less everywhere are near-duplicates
 BLURRED = 0.4  # of the median sharpness
 _POOL_PER_PICK, _MIN_POOL = 8, 1000
@@ -22,7 +22,7 @@ _POOL_PER_PICK, _MIN_POOL = 8, 1000
 class Candidate:
     index: int
     stamp_ns: int
-    doubt: float
+    uncertainty: float
     sharpness: float
     signature: NDArray[np.float32]
     found: Detections
@@ -30,10 +30,10 @@ class Candidate:
     @property
     def worth(self) -> float:
         """Above zero without any box, since the model has no doubts about an animal that it has never seen."""
-        return float((1 + self.doubt) * np.sqrt(self.sharpness))
+        return float((1 + self.uncertainty) * np.sqrt(self.sharpness))
 
 
-class Picker:
+class FrameSelector:
     """Keeps the best frame of each stretch. When there are too many, stretches double, so memory stays bounded."""
 
     def __init__(self, count: int) -> None:
@@ -47,8 +47,8 @@ class Picker:
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
         small = np.asarray(cv2.resize(picture.pixels, (256, 256)), np.uint8)
         sharpness = float(cv2.norm(cv2.Laplacian(small[..., 1], cv2.CV_16S), cv2.NORM_L1)) / 256**2
-        doubt = float(np.sqrt((1 - np.abs(2 * found.scores - 1)).sum()))
-        self._offer(Candidate(frame.index, frame.stamp_ns, doubt, sharpness, signature(small), found))
+        uncertainty = float(np.sqrt((1 - np.abs(2 * found.scores - 1)).sum()))
+        self._offer(Candidate(frame.index, frame.stamp_ns, uncertainty, sharpness, signature(small), found))
         if len(self._pool) > max(_MIN_POOL, _POOL_PER_PICK * self._count):
             kept, self._pool, self._stretch = self._pool.values(), {}, 2 * self._stretch
             for candidate in kept:
@@ -60,14 +60,14 @@ class Picker:
         pool = [one for one in self._pool.values() if one.sharpness >= floor]
         signatures, places = np.stack([one.signature for one in pool]), np.array([one.index for one in pool])
         worth = np.array([one.worth for one in pool]) + 1e-6
-        likeness = np.zeros(len(pool))
+        similarity = np.zeros(len(pool))
         distance = np.ones(len(pool))
         fresh = np.ones(len(pool), bool)
         spacing, chosen = max(1, np.ptp(places) / self._count), list[int]()
-        while len(chosen) < self._count and (gain := worth * (1 - likeness) * distance * fresh).max() > 0:
+        while len(chosen) < self._count and (gain := worth * (1 - similarity) * distance * fresh).max() > 0:
             chosen.append(int(gain.argmax()))
-            likeness = np.maximum(likeness, np.einsum("ij,j->i", signatures, signatures[chosen[-1]]))
-            # Overall likeness will not do for this: to a fixed camera, all frames are alike but for the animals.
+            similarity = np.maximum(similarity, np.einsum("ij,j->i", signatures, signatures[chosen[-1]]))
+            # Overall similarity will not do for this: to a fixed camera, all frames are alike but for the animals.
             fresh &= np.abs(signatures - signatures[chosen[-1]]).max(1) > LOCAL_CHANGE
             distance = np.minimum(distance, np.abs(places - places[chosen[-1]]) / spacing)
         return sorted((pool[row] for row in chosen), key=lambda one: one.index)

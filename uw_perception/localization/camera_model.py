@@ -19,13 +19,13 @@ _CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-6)  # the
 
 
 @dataclass(frozen=True)
-class Lens:
+class CameraModel:
     matrix: Doubles
     distortion: Doubles
     fisheye: bool
 
     @classmethod
-    def from_camera_info(cls, info: Any, size_wh: tuple[int, int], *, rectified: bool) -> Lens:
+    def from_camera_info(cls, info: Any, size_wh: tuple[int, int], *, rectified: bool) -> CameraModel:
         """The calibration, after its binning and region of interest, which must then fit a frame of `size_wh`."""
         binning = np.array([info.binning_x or 1, info.binning_y or 1])
         width, height = ((info.roi.width or info.width, info.roi.height or info.height) // binning).tolist()

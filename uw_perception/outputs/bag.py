@@ -14,7 +14,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from uw_perception.core.detections import Detections
 from uw_perception.core.frames import NANOSECONDS, Frame, Picture
-from uw_perception.datasets.ground_truth import Truth
+from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_message, label_info_message
 from uw_perception.messages.layouts import make_header, serialize, typestore
@@ -62,7 +62,7 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
 
 
 def write_labelled_bag(
-    truth: Truth, path: Path, *, compressed: bool, size_wh: tuple[int, int] | None, rate: float | None
+    truth: GroundTruth, path: Path, *, compressed: bool, size_wh: tuple[int, int] | None, rate: float | None
 ) -> Iterator[bool]:
     """Write frame by frame, yielding whether each has labels. Without `rate`, a timed source keeps its spacing."""
     source, first_ns = truth.source, None
@@ -71,7 +71,7 @@ def write_labelled_bag(
     with bag_file(path) as add:
         classes = label_info_message(truth.names, 0.0, make_header(_START_NS, FRAME_ID))
         add(f"{TRUTH_TOPIC}/{topics.LABEL_INFO}", _START_NS, classes)
-        for frame, label, (image, source_wh) in truth.worked_on(as_message):
+        for frame, label, (image, source_wh) in truth.decoded_frames(as_message):
             first_ns = frame.time_ns if first_ns is None else first_ns
             stamp = _START_NS + (round(frame.index * NANOSECONDS / rate) if rate else frame.time_ns - first_ns)
             image.header = make_header(stamp, FRAME_ID)

@@ -11,27 +11,27 @@ import torch
 
 from uw_perception.networks.model_file import open_model
 from uw_perception.training.data.dataset import DataOptions, Dataset, load_dataset
-from uw_perception.training.distributed import Processes, joined, tuned_for_training
+from uw_perception.training.distributed import ProcessGroup, process_group, tuned_for_training
 from uw_perception.training.initialization import starting_network
-from uw_perception.training.loader import Feed
+from uw_perception.training.loader import BatchLoader
 from uw_perception.training.recipe import make_recipe
-from uw_perception.training.step import EAGER_UPDATES, Step, uses_graphs
+from uw_perception.training.step import EAGER_UPDATES, TrainingStep, uses_graphs
 
 STEPS, BATCH, IMAGE_SIZE = 10, 4, 320
 GRAPH_TOLERANCE = 0.15  # a GPU's sums come in no fixed order, and steps make much of small differences
-_WARMTH = 0.2
+_WARMUP = 0.2
 
 
-def _losses(model: str, dataset: Dataset, processes: Processes, *, graphs: bool) -> tuple[list[float], float]:
+def _losses(model: str, dataset: Dataset, processes: ProcessGroup, *, graphs: bool) -> tuple[list[float], float]:
     """Each step's loss on one repeated batch, and the images a second once the graphs are captured."""
     torch.manual_seed(0)
     start, recipe = open_model(model), make_recipe({"image_size": IMAGE_SIZE, "batch": BATCH})
     network, _ = starting_network(start.architecture, dataset.class_names, start)
-    feed = Feed(dataset, recipe, max(network.strides), processes)
-    step, batch = Step(network, recipe, feed, processes, graphs=graphs), feed.prepare(0, mosaic=True)
+    loader = BatchLoader(dataset, recipe, max(network.strides), processes)
+    step, batch = TrainingStep(network, recipe, loader, processes, graphs=graphs), loader.prepare(0, mosaic=True)
     losses, ends = [], []
     for number in range(STEPS):
-        step.optimiser.schedule(0, _WARMTH, number)
+        step.optimizer.schedule(0, _WARMUP, number)
         step(batch, update=True)
         losses.append(float(step.totals.sum()))
         step.totals.zero_()
@@ -41,7 +41,11 @@ def _losses(model: str, dataset: Dataset, processes: Processes, *, graphs: bool)
 
 def check_training(model: str, device: str) -> tuple[str, list[str]]:
     """What the steps did, and what is wrong with that. On a GPU, graphed steps are compared with eager ones."""
-    with joined(device) as processes, tuned_for_training(processes.device), tempfile.TemporaryDirectory() as folder:
+    with (
+        process_group(device) as processes,
+        tuned_for_training(processes.device),
+        tempfile.TemporaryDirectory() as folder,
+    ):
         dataset = load_dataset(DataOptions("synthetic"), IMAGE_SIZE, Path(folder), lambda _: lambda: None)
         losses, rate = _losses(model, dataset, processes, graphs=True)
         text = f"the loss went from {losses[0]:.2f} to {losses[-1]:.2f} in {STEPS} steps"

@@ -17,7 +17,7 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.frames import Frame, Image, Picture
 from uw_perception.imaging.annotation import resized
 from uw_perception.imaging.codecs import encode_jpeg
-from uw_perception.inference.postprocess import suppress
+from uw_perception.inference.postprocess import nms
 from uw_perception.tracking.tracker import CONFIDENT, Tracker
 
 SAME_ANIMAL_IOU = 0.5
@@ -25,7 +25,7 @@ CROP_SIZE = 128
 _RETIRING_FRAMES = 50
 
 
-class Moment(NamedTuple):
+class FrameRef(NamedTuple):
     index: int  # type: ignore[assignment]
     stamp_ns: int
     time_ns: int
@@ -36,7 +36,7 @@ class Moment(NamedTuple):
 class Individual:
     """A track. Its class is the one that its scores add up to most for."""
 
-    best: Moment
+    best: FrameRef
     votes: dict[int, float] = field(default_factory=dict)
     frames: int = 0
     score: float = 0.0
@@ -51,7 +51,7 @@ class Individual:
 class ClassCount:
     individuals: int = 0
     max_n: int = 0
-    moment: Moment | None = None
+    moment: FrameRef | None = None
     boxes: Detections | None = None
 
 
@@ -76,9 +76,9 @@ class Survey:
 
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
         # An animal that the model cannot name gets a box for each guess, but is one animal.
-        found = found[suppress(found.xyxy, found.scores, np.zeros(len(found), np.intp), SAME_ANIMAL_IOU)]
+        found = found[nms(found.xyxy, found.scores, np.zeros(len(found), np.intp), SAME_ANIMAL_IOU)]
         found = self._tracker.update(found, frame.stamp_ns)
-        moment = Moment(frame.index, frame.stamp_ns, frame.time_ns, frame.name)
+        moment = FrameRef(frame.index, frame.stamp_ns, frame.time_ns, frame.name)
         assert found.track_ids is not None
         pickle.dump(
             (moment, np.column_stack([found.xyxy, found.scores, found.class_ids, found.track_ids])), self._spool
@@ -104,7 +104,7 @@ class Survey:
             else:
                 self.flickers += 1
 
-    def sightings(self) -> Iterator[tuple[Moment, Detections, Detections]]:
+    def sightings(self) -> Iterator[tuple[FrameRef, Detections, Detections]]:
         """Ends the survey. Yields each frame's boxes, and those of them that are individuals, in their final class."""
         self._retire(set(self._live))
         self._spool.seek(0)

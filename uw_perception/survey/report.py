@@ -14,9 +14,9 @@ from uw_perception.imaging.annotation import annotate
 from uw_perception.outputs.charts import chart, legend
 from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
 from uw_perception.outputs.tables import DETECTION_COLUMNS, csv_file, detection_rows
-from uw_perception.sources.bags.navigation import Positions
+from uw_perception.sources.bags.navigation import Navigation
 from uw_perception.sources.source import Source
-from uw_perception.survey.counting import ClassCount, Moment, Survey
+from uw_perception.survey.counting import ClassCount, FrameRef, Survey
 
 _VIAME_COLUMNS = (
     "# 1: track id",
@@ -59,21 +59,21 @@ def _abundance(names: Sequence[str], seconds: NDArray[np.float64], in_view: NDAr
 
 
 class SurveyWriter:
-    def __init__(self, survey: Survey, source: Source, positions: Positions | None) -> None:
+    def __init__(self, survey: Survey, source: Source, positions: Navigation | None) -> None:
         self._survey, self._source, self._positions = survey, source, positions
         self._place_columns = positions.columns if positions else ()
         self.counts, self._times, self._in_view = survey.counts()
 
-    def _seconds(self, moment: Moment) -> float:
+    def _seconds(self, moment: FrameRef) -> float:
         return (moment.time_ns - int(self._times[0])) / NANOSECONDS
 
-    def _when(self, moment: Moment) -> str:
+    def _when(self, moment: FrameRef) -> str:
         return clock(self._seconds(moment)) if self._source.timed else moment.name
 
-    def _place(self, moment: Moment) -> list[float | None]:
+    def _place(self, moment: FrameRef) -> list[float | None]:
         return self._positions.at(moment.time_ns) if self._positions else []
 
-    def _caption(self, moment: Moment) -> str:
+    def _caption(self, moment: FrameRef) -> str:
         place = [
             f"{name} {value:.{7 if name[0] == 'l' else 2}f}"
             for name, value in zip(self._place_columns, self._place(moment), strict=True)

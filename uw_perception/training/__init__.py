@@ -1,1 +1,1 @@
-"""Training: data, augmentation, losses and the loop."""
+"""Training: data, augmentation, losses and the trainer."""

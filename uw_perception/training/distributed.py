@@ -18,7 +18,7 @@ from uw_perception.system.hardware import reuse_large_buffers
 
 
 @dataclass(frozen=True)
-class Processes:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     count: int = 1
@@ -50,13 +50,13 @@ class Processes:
 
 
 @contextlib.contextmanager
-def joined(device_name: str) -> Iterator[Processes]:
+def process_group(device_name: str) -> Iterator[ProcessGroup]:
     device, count = torch.device(resolve_device(device_name)), int(os.environ.get("WORLD_SIZE", 1))
     if device.type == "cuda":
         device = torch.device(resolve_device(f"cuda:{os.environ['LOCAL_RANK']}")) if count > 1 else device
         torch.cuda.set_device(device)
     if count == 1:
-        yield Processes(device)
+        yield ProcessGroup(device)
         return
     if not distributed.is_available():
         raise UnsupportedError(
@@ -65,7 +65,7 @@ def joined(device_name: str) -> Iterator[Processes]:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, timeout=datetime.timedelta(hours=2))  # the others wait out validation
     try:
-        yield Processes(device, distributed.get_rank(), count)
+        yield ProcessGroup(device, distributed.get_rank(), count)
     finally:
         distributed.destroy_process_group()
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uw_perception.inference.letterbox import Letterbox
-from uw_perception.training.augment.parameters import TILES, plan_batch
+from uw_perception.training.augment.parameters import TILES, draw_parameters
 from uw_perception.training.data.dataset import Dataset
-from uw_perception.training.distributed import Processes
+from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.recipe import Recipe
 
 RESIDENT_SHARE = 0.4  # of a GPU's free memory
@@ -29,9 +29,9 @@ class Batch(NamedTuple):
     plan: list[Tensor]
 
 
-class Feed:
+class BatchLoader:
     def __init__(
-        self, dataset: Dataset, recipe: Recipe, stride: int, processes: Processes, resident: bool | None = None
+        self, dataset: Dataset, recipe: Recipe, stride: int, processes: ProcessGroup, resident: bool | None = None
     ) -> None:
         self._samples, self._store, self._recipe, self._processes = dataset.train, dataset.store, recipe, processes
         count, device = len(dataset.train), processes.device
@@ -73,7 +73,7 @@ class Feed:
         numbers[:, 0] = self._order(epoch)[position, self._processes.rank]
         numbers = (rng.permuted(numbers, axis=1) if mosaic else numbers).ravel()
         samples = [self._samples[number] for number in numbers]
-        plan = plan_batch(
+        plan = draw_parameters(
             samples, self._recipe, rng, image_size=self._recipe.image_size, canvas_hw=self.canvas_hw, mosaic=mosaic
         )
         arrays = [numbers if self._resident is not None else self._store.tiles(samples, self._tile_wh), *plan]

@@ -13,7 +13,7 @@ from uw_perception.networks.network import Network
 from uw_perception.training.recipe import Recipe
 
 MAX_GRADIENT_NORM = 10.0
-AVERAGE_DECAY, AVERAGE_RAMP = 0.9999, 2000
+EMA_DECAY, EMA_RAMP = 0.9999, 2000
 _ALIGNMENT = 16  # numbers; fused kernels read aligned tensors faster
 
 
@@ -38,7 +38,7 @@ def _flat_gradients(parameters: list[Tensor]) -> Tensor:
     return flat
 
 
-class Optimiser:
+class Optimizer:
     """AdamW or SGD, with its schedule and the weight average. `gradients` holds those of all parameters."""
 
     def __init__(self, network: Network, recipe: Recipe, weight_decay: float) -> None:
@@ -66,30 +66,30 @@ class Optimiser:
             self.inner = torch.optim.AdamW(
                 groups, betas=(recipe.momentum, 0.999), fused=True, capturable=device.type == "cuda"
             )
-        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        self.ema = copy.deepcopy(network).eval().requires_grad_(False)
         self.gradients = _flat_gradients(self._parameters)
-        self._current, self._averaged = _floats(network), _floats(self.average)
+        self._current, self._ema_tensors = _floats(network), _floats(self.ema)
         self._decay = torch.zeros((), device=device)
 
-    def schedule(self, progress: float, warmth: float, updates: int) -> float:
-        """Set the rates for `progress` through the run and `warmth` through the warm-up, both 0 to 1."""
+    def schedule(self, progress: float, warmup: float, updates: int) -> float:
+        """Set the rates for `progress` through the run and `warmup` through the warm-up, both 0 to 1."""
         rate = self.peak_rate * (1 - progress * (1 - self._recipe.final_rate))
         for group in self.inner.param_groups:
             cold = self._recipe.bias_warmup_rate if group["name"] == "bias" else 0
             group["lr"].fill_(
-                (cold + (rate - cold) * warmth) * (self._recipe.offset_rate if group["name"] == "offset" else 1)
+                (cold + (rate - cold) * warmup) * (self._recipe.offset_rate if group["name"] == "offset" else 1)
             )
-        self._decay.fill_(AVERAGE_DECAY * (1 - math.exp(-(updates + 1) / AVERAGE_RAMP)))
-        return rate * warmth
+        self._decay.fill_(EMA_DECAY * (1 - math.exp(-(updates + 1) / EMA_RAMP)))
+        return rate * warmup
 
     @torch.no_grad()
     def update(self) -> None:
         torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
         self.inner.step()
         self.gradients.zero_()
-        torch._foreach_sub_(self._averaged, self._current)
-        torch._foreach_mul_(self._averaged, self._decay)
-        torch._foreach_add_(self._averaged, self._current)
+        torch._foreach_sub_(self._ema_tensors, self._current)
+        torch._foreach_mul_(self._ema_tensors, self._decay)
+        torch._foreach_add_(self._ema_tensors, self._current)
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -15,8 +15,8 @@ from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.outputs.charts import chart
 from uw_perception.outputs.tables import csv_file
 from uw_perception.system.files import atomic_path
-from uw_perception.training.augment.transforms import paint
-from uw_perception.training.loader import Feed
+from uw_perception.training.augment.transforms import augment
+from uw_perception.training.loader import BatchLoader
 from uw_perception.training.losses.detection import TERMS
 
 _COLUMNS, _MAX_PICTURES, _PICTURE_SIZE = 4, 16, 480
@@ -48,12 +48,14 @@ def draw_curves(folder: Path, history: Sequence[Mapping[str, float]]) -> None:
         figure.savefig(scratch, dpi=110)
 
 
-def draw_batch(folder: Path, feed: Feed, class_names: Sequence[str], *, mosaic: bool) -> None:
-    batch = feed.prepare(0, mosaic=mosaic)
-    feed.load(batch)
-    painted = paint(feed.pixels, [part.to(feed.pixels.device) for part in batch.plan], feed.canvas_hw)[:_MAX_PICTURES]
+def draw_batch(folder: Path, loader: BatchLoader, class_names: Sequence[str], *, mosaic: bool) -> None:
+    batch = loader.prepare(0, mosaic=mosaic)
+    loader.load(batch)
+    augmented_batch = augment(loader.pixels, [part.to(loader.pixels.device) for part in batch.plan], loader.canvas_hw)[
+        :_MAX_PICTURES
+    ]
     labels, pictures = batch.plan[-1].numpy(), []
-    for number, pixels in enumerate((painted.flip(1).permute(0, 2, 3, 1) * 255).to("cpu", torch.uint8).numpy()):
+    for number, pixels in enumerate((augmented_batch.flip(1).permute(0, 2, 3, 1) * 255).to("cpu", torch.uint8).numpy()):
         own = labels[(labels[:, 0] == number) & (labels[:, 4] > 0)]
         boxes = Detections.of(own[:, 2:], own[:, 1], class_names)
         picture = annotate(Picture.of(pixels), boxes, _PICTURE_SIZE, enlarge=True, as_truth=True)

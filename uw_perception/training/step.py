@@ -1,4 +1,4 @@
-"""One training step: paint, forward, loss, backward, update. The same code runs eagerly on a CPU and in CUDA graphs."""
+"""One training step: augment, forward, loss, backward, update. It runs eagerly on a CPU, and in graphs on a GPU."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from uw_perception.inference.backends.graph_pool import Graph, GraphPool
 from uw_perception.networks.network import Network
-from uw_perception.training.augment.transforms import paint
-from uw_perception.training.distributed import Processes
-from uw_perception.training.loader import Batch, Feed
+from uw_perception.training.augment.transforms import augment
+from uw_perception.training.distributed import ProcessGroup
+from uw_perception.training.loader import Batch, BatchLoader
 from uw_perception.training.losses.assigner import Targets
 from uw_perception.training.losses.detection import TERMS, DetectionLoss
-from uw_perception.training.optimizer import Optimiser
+from uw_perception.training.optimizer import Optimizer
 from uw_perception.training.recipe import Recipe
 
 EAGER_UPDATES = 3  # in which libraries choose kernels, and the optimiser makes its state
@@ -34,10 +34,10 @@ def _to_device(network: Network, device: torch.device) -> None:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
 
 
-class Step:
-    """One training step. On a GPU, make and use it under a stream other than the default, which cannot be captured.
+class TrainingStep:
+    """One training step. On a GPU, make and use it under a stream that can be captured, which the default cannot.
 
-    Processes replay different graphs, as their label counts differ, so nothing in a graph may talk to another process.
+    ProcessGroup replay different graphs, as their label counts differ, so nothing in a graph may talk to another process.
     They average their gradients between the graphs instead.
     """
 
@@ -45,8 +45,8 @@ class Step:
         self,
         network: Network,
         recipe: Recipe,
-        feed: Feed,
-        processes: Processes,
+        loader: BatchLoader,
+        processes: ProcessGroup,
         *,
         compiled: bool = False,
         graphs: bool = True,
@@ -54,14 +54,14 @@ class Step:
         device = processes.device
         _to_device(network, device)
         processes.copy_from_leader(network.state_dict().values())
-        self.network, self._feed, self._processes, self._device = network, feed, processes, device
-        self._images_per_step = feed.batch * processes.count
+        self.network, self._loader, self._processes, self._device = network, loader, processes, device
+        self._images_per_step = loader.batch * processes.count
         self.accumulate = max(1, round(recipe.nominal_batch / self._images_per_step))
         decay = recipe.weight_decay * (
             self._images_per_step * self.accumulate / recipe.nominal_batch if recipe.nominal_batch else 1
         )
-        self.optimiser = Optimiser(network, recipe, decay)
-        self.loss = DetectionLoss(recipe.box_loss, feed.canvas_hw, network.strides).to(device)
+        self.optimizer = Optimizer(network, recipe, decay)
+        self.loss = DetectionLoss(recipe.box_loss, loader.canvas_hw, network.strides).to(device)
         self.totals = torch.zeros(len(TERMS), device=device)
         self._forward: Any = network
         if compiled:  # Inductor's layout pass would turn LarK's depthwise branches channels-last
@@ -80,7 +80,7 @@ class Step:
             self._pool.launch(self._graphs[key], work)
 
     def _backward(self, plan: list[Tensor]) -> None:
-        images, labels = paint(self._feed.pixels, plan, self._feed.canvas_hw), plan[-1]
+        images, labels = augment(self._loader.pixels, plan, self._loader.canvas_hw), plan[-1]
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
             outputs = self._forward(images)
         terms = self.loss(
@@ -97,19 +97,19 @@ class Step:
         plan = self._plans[length]
         for fixed, part in zip(plan, batch.plan, strict=True):
             fixed.copy_(part, non_blocking=True)
-        self._feed.load(batch)
+        self._loader.load(batch)
         self._run(length, lambda: self._backward(plan))
         if update:
-            self._processes.average(self.optimiser.gradients)
-            self._run("update", self.optimiser.update)
+            self._processes.average(self.optimizer.gradients)
+            self._run("update", self.optimizer.update)
             self._updates += 1
 
     def _modules(self) -> dict[str, nn.Module]:
-        return {"network": self.network, "average": self.optimiser.average, "loss": self.loss}
+        return {"network": self.network, "average": self.optimizer.ema, "loss": self.loss}
 
     def state(self) -> dict[str, Tensor]:
         parts = {name: module.state_dict() for name, module in self._modules().items()} | {
-            "optimiser": self.optimiser.state()
+            "optimiser": self.optimizer.state()
         }
         return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
@@ -120,4 +120,4 @@ class Step:
             parts[part][name] = tensor
         for part, module in self._modules().items():
             module.load_state_dict(parts[part])
-        self.optimiser.restore(parts["optimiser"])
+        self.optimizer.restore(parts["optimiser"])

@@ -15,10 +15,10 @@ from uw_perception.system.files import atomic_path
 from uw_perception.training import plots
 from uw_perception.training.checkpoint import RunState, save_checkpoint
 from uw_perception.training.data.dataset import Dataset
-from uw_perception.training.distributed import Processes
-from uw_perception.training.loader import Batch, Feed
+from uw_perception.training.distributed import ProcessGroup
+from uw_perception.training.loader import Batch, BatchLoader
 from uw_perception.training.losses.detection import TERMS
-from uw_perception.training.step import Step
+from uw_perception.training.step import TrainingStep
 from uw_perception.training.validation import validate
 
 log = logging.getLogger(__name__)
@@ -30,18 +30,24 @@ CURVES_SECONDS = 30
 MAX_WARMUP_SHARE = 0.3
 
 
-class Loop:
+class Trainer:
     def __init__(
-        self, folder: Path, state: RunState, dataset: Dataset, feed: Feed, step: Step, processes: Processes
+        self,
+        folder: Path,
+        state: RunState,
+        dataset: Dataset,
+        loader: BatchLoader,
+        step: TrainingStep,
+        processes: ProcessGroup,
     ) -> None:
         self._folder = folder
         self._state = state
         self._dataset = dataset
-        self._feed = feed
+        self._loader = loader
         self._step = step
         self._processes = processes
         self._recipe, self._progress = state.recipe, state.progress
-        self._total_steps = self._recipe.epochs * feed.steps_per_epoch
+        self._total_steps = self._recipe.epochs * loader.steps_per_epoch
         self._rate = 0.0
         self._saved_at = self._drawn_at = self._progress.seconds
 
@@ -51,19 +57,19 @@ class Loop:
         return min(1.0, max(step / self._total_steps, by_time))
 
     def _prepare(self, step: int) -> Batch:
-        return self._feed.prepare(step, mosaic=self._share(step) < self._recipe.mosaic_share)
+        return self._loader.prepare(step, mosaic=self._share(step) < self._recipe.mosaic_share)
 
     def _train(self, batch: Batch) -> bool:
         """Take one step, and return whether it updated the weights."""
         progress, share = self._progress, self._share(self._progress.step)
         progress.step += 1
-        by_epochs = progress.step / max(1, self._recipe.warmup_epochs * self._feed.steps_per_epoch)
-        warmth = min(1.0, max(by_epochs, share / MAX_WARMUP_SHARE))
-        self._rate = self._step.optimiser.schedule(share, warmth, progress.updates)
+        by_epochs = progress.step / max(1, self._recipe.warmup_epochs * self._loader.steps_per_epoch)
+        warmup = min(1.0, max(by_epochs, share / MAX_WARMUP_SHARE))
+        self._rate = self._step.optimizer.schedule(share, warmup, progress.updates)
         # Gradients are gathered over more batches as the warm-up goes on, and never across a checkpoint.
-        gathered = max(1, round(self._step.accumulate * warmth))
-        position = (progress.step - 1) % self._feed.steps_per_epoch + 1
-        update = position % gathered == 0 or position == self._feed.steps_per_epoch
+        gathered = max(1, round(self._step.accumulate * warmup))
+        position = (progress.step - 1) % self._loader.steps_per_epoch + 1
+        update = position % gathered == 0 or position == self._loader.steps_per_epoch
         self._step(batch, update=update)
         progress.updates += update
         return update
@@ -76,7 +82,7 @@ class Loop:
         self._progress.sums = [total + loss for total, loss in zip(self._progress.sums, losses, strict=True)]
 
     def _diverged(self, what: str) -> None:
-        epoch = math.ceil(self._progress.step / self._feed.steps_per_epoch)
+        epoch = math.ceil(self._progress.step / self._loader.steps_per_epoch)
         raise TrainingError(
             f"{what} not finite in epoch {epoch}, at the learning rate {self._rate:.2g}: training diverged. "
             f"Start again with a lower `rate` in a recipe file, or a larger --batch. "
@@ -101,7 +107,7 @@ class Loop:
             "box_loss": self._recipe.box_loss,
         }
         save_network(
-            self._step.optimiser.average, self._folder / LAST, image_size=self._recipe.image_size, provenance=provenance
+            self._step.optimizer.ema, self._folder / LAST, image_size=self._recipe.image_size, provenance=provenance
         )
         scores = validate(self._folder / LAST, self._dataset, str(self._processes.device))
         if all(scores["map50_95"] > row["map50_95"] for row in self._progress.history):
@@ -111,7 +117,7 @@ class Loop:
 
     def _end_epoch(self, is_last: bool) -> None:
         progress = self._progress
-        epoch, position = divmod(progress.step - 1, self._feed.steps_per_epoch)
+        epoch, position = divmod(progress.step - 1, self._loader.steps_per_epoch)
         losses = {f"{term}_loss": total / (position + 1) for term, total in zip(TERMS, progress.sums, strict=True)}
         scores = self._processes.from_leader(self._validate(epoch + 1) if self._processes.leads else None)
         progress.history.append(
@@ -150,7 +156,7 @@ class Loop:
             self._prepare, () if progress.ended else range(progress.step, self._total_steps), workers=2
         ):
             updated = self._train(batch)
-            epoch_over = progress.step % self._feed.steps_per_epoch == 0
+            epoch_over = progress.step % self._loader.steps_per_epoch == 0
             if epoch_over or progress.step % check_steps == 0:
                 self._collect_losses()
                 progress.seconds = self._processes.from_leader(time.monotonic() - started)

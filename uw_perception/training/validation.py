@@ -17,7 +17,7 @@ from uw_perception.datasets.classes import ClassMatch
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap, score
 from uw_perception.evaluation.report import summarise, write_results
-from uw_perception.evaluation.runs import Pairing, Run, run_model
+from uw_perception.evaluation.runs import EvaluationPass, Run, run_model
 from uw_perception.inference.detector import Detector
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.networks.int8 import measure_ranges
@@ -34,7 +34,7 @@ _CALIBRATION_IMAGES = 128
 
 def _run(path: Path, dataset: Dataset, **options: Any) -> Run:
     detector = Detector.load(path, confidence=SCORING_CONFIDENCE, **options)
-    return run_model(detector, Pairing(dataset.validation().truth(), ClassMatch(dataset.class_names)))
+    return run_model(detector, EvaluationPass(dataset.validation().truth(), ClassMatch(dataset.class_names)))
 
 
 def validate(path: Path, dataset: Dataset, device: str) -> dict[str, Any]:

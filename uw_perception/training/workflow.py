@@ -21,12 +21,12 @@ from uw_perception.training import plots, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState
 from uw_perception.training.data.dataset import DataOptions, Dataset, describe, load_dataset
 from uw_perception.training.data.samples import fingerprint
-from uw_perception.training.distributed import Processes, joined, tuned_for_training
+from uw_perception.training.distributed import ProcessGroup, process_group, tuned_for_training
 from uw_perception.training.initialization import choose_architecture, starting_network
-from uw_perception.training.loader import Feed
+from uw_perception.training.loader import BatchLoader
 from uw_perception.training.recipe import RANDOM, Recipe
-from uw_perception.training.step import Step
-from uw_perception.training.trainer import BEST, Loop
+from uw_perception.training.step import TrainingStep
+from uw_perception.training.trainer import BEST, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +72,8 @@ def _own(folder: Path, resuming: bool) -> Iterator[None]:
 
 
 def _make_step(
-    state: RunState, tensors: dict[str, Tensor] | None, dataset: Dataset, processes: Processes, compiled: bool
-) -> tuple[Feed, Step]:
+    state: RunState, tensors: dict[str, Tensor] | None, dataset: Dataset, processes: ProcessGroup, compiled: bool
+) -> tuple[BatchLoader, TrainingStep]:
     checksum = fingerprint([*dataset.train, *dataset.valid])
     if tensors and (checksum, processes.count) != (state.fingerprint, state.processes):
         cause = (
@@ -86,16 +86,21 @@ def _make_step(
     torch.manual_seed(state.recipe.seed)
     start = None if tensors or state.recipe.start == RANDOM else open_model(state.recipe.start)
     network, origin = starting_network(state.architecture, dataset.class_names, start)
-    feed = Feed(dataset, state.recipe, max(network.strides), processes)
-    step = Step(network, state.recipe, feed, processes, compiled=compiled)
+    loader = BatchLoader(dataset, state.recipe, max(network.strides), processes)
+    step = TrainingStep(network, state.recipe, loader, processes, compiled=compiled)
     if tensors:
         step.restore(tensors)
     log.info("%s", f"Resuming after step {state.progress.step}." if tensors else origin)
-    height, width = feed.canvas_hw
+    height, width = loader.canvas_hw
     log.info(
-        "Training on %d × %s, in batches of %d at %d×%d.", processes.count, processes.device, feed.batch, width, height
+        "Training on %d × %s, in batches of %d at %d×%d.",
+        processes.count,
+        processes.device,
+        loader.batch,
+        width,
+        height,
     )
-    return feed, step
+    return loader, step
 
 
 def train(
@@ -103,26 +108,26 @@ def train(
 ) -> dict[str, Any] | None:
     """Run to the end. `tensors` are the checkpoint's when resuming. The leading process returns the final metrics."""
     with contextlib.ExitStack() as stack:
-        processes = stack.enter_context(joined(device))
+        processes = stack.enter_context(process_group(device))
         folder.mkdir(parents=True, exist_ok=True)
         if processes.leads:
             stack.enter_context(_own(folder, resuming=tensors is not None))
         stack.enter_context(tuned_for_training(processes.device))
         dataset = load_dataset(state.data, state.recipe.image_size, folder, display.reading)
         display.close()
-        feed, step = _make_step(state, tensors, dataset, processes, compiled)
-        loop = Loop(folder, state, dataset, feed, step, processes)
+        loader, step = _make_step(state, tensors, dataset, processes, compiled)
+        trainer = Trainer(folder, state, dataset, loader, step, processes)
         if processes.leads and not tensors:
-            loop.save()
+            trainer.save()
             shown, rest = describe(dataset)
             log.info("%s", "\n".join(shown + [f"  … dataset.txt lists the other {len(rest)}."] * bool(rest)))
             (folder / "dataset.txt").write_text("\n".join(shown + rest) + "\n", "utf-8", "replace")
-            plots.draw_batch(folder, feed, dataset.class_names, mosaic=state.recipe.mosaic_share > 0)
+            plots.draw_batch(folder, loader, dataset.class_names, mosaic=state.recipe.mosaic_share > 0)
         try:
-            loop.run(display.training(state.progress.step / (state.recipe.epochs * feed.steps_per_epoch)))
+            trainer.run(display.training(state.progress.step / (state.recipe.epochs * loader.steps_per_epoch)))
         except torch.OutOfMemoryError as error:
             raise TrainingError(
-                f"The GPU has too little memory for batches of {feed.batch}. Start again with a smaller --batch."
+                f"The GPU has too little memory for batches of {loader.batch}. Start again with a smaller --batch."
             ) from error
         display.close()
         log.info("Training ended %s.", state.progress.ended)

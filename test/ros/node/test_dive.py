@@ -18,7 +18,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Range
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
-from uw_perception.ros.node.worker import NewestWins
+from uw_perception.ros.node.worker import LatestJobWorker
 
 OK, WARN, ERROR = range(3)
 
@@ -56,7 +56,7 @@ sys.exit(main(words.split()))
 
 
 def test_synchronised_cameras_share_an_overload_equally():
-    worker, started, finish = NewestWins("test"), queue.Queue(), threading.Semaphore(0)
+    worker, started, finish = LatestJobWorker("test"), queue.Queue(), threading.Semaphore(0)
 
     def detect(camera):
         started.put(camera)

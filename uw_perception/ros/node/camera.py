@@ -16,9 +16,9 @@ from uw_perception.messages.detections import detections_message, label_info_mes
 from uw_perception.messages.layouts import make_header, serialize, stamp_ns
 from uw_perception.ros.context import absolute_topic
 from uw_perception.ros.node.configuration import Configuration
-from uw_perception.ros.node.diagnostics import Health
-from uw_perception.ros.node.image_outputs import PictureOutputs
-from uw_perception.ros.node.outputs_3d import Ranging
+from uw_perception.ros.node.diagnostics import CameraDiagnostics
+from uw_perception.ros.node.image_outputs import ImageOutputs
+from uw_perception.ros.node.outputs_3d import Outputs3d
 from uw_perception.ros.settings import Settings
 from uw_perception.tracking.tracker import Tracker
 
@@ -40,22 +40,22 @@ class Camera:
     def __init__(self, node: Node, configuration: Configuration, plan: CameraPlan, first_track_id: int) -> None:
         topic, namespace, depth, altimeter = plan
         self.topic, self.name, self.namespace = topic, node.resolve_topic_name(topic), namespace
-        self.health = Health()
+        self.health = CameraDiagnostics()
         self.size_wh: tuple[int, int] | None = None
         self._node, self.tracker = node, Tracker(first_track_id)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._detections = node.create_publisher(Detection2DArray, topics.beside(namespace, topics.DETECTIONS), 10)
         self.output_name = self._detections.topic_name
         self._labels = node.create_publisher(LabelInfo, topics.beside(namespace, topics.LABEL_INFO), latched)
-        self.pictures = PictureOutputs(node, namespace, configuration)
-        self.ranging = None
+        self.pictures = ImageOutputs(node, namespace, configuration)
+        self.outputs_3d = None
         if depth or altimeter:
-            self.ranging = Ranging(
+            self.outputs_3d = Outputs3d(
                 node, namespace, configuration, camera=self.name, sensor=depth or altimeter, is_altimeter=not depth
             )
 
     def close(self) -> None:
-        others = self.pictures.publishers + (self.ranging.publishers if self.ranging else [])
+        others = self.pictures.publishers + (self.outputs_3d.publishers if self.outputs_3d else [])
         for publisher in (self._detections, self._labels, *others):
             self._node.destroy_publisher(publisher)
 

@@ -18,7 +18,7 @@ from rclpy.parameter import Parameter
 from uw_perception.core.errors import ConfigError, UwPerceptionError
 from uw_perception.ros.node.camera import Camera, camera_plan
 from uw_perception.ros.node.configuration import Configuration
-from uw_perception.ros.node.dispatcher import Pipeline
+from uw_perception.ros.node.dispatcher import Dispatcher
 from uw_perception.ros.settings import PARAMETERS, ParameterSpec, Settings, misspellings, ros_value
 
 POLL_PERIOD_SECONDS = 0.1
@@ -69,7 +69,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         self._stopping = stopping
         self._cameras: list[Camera] = []
         self._next_track_ids: dict[str, int] = {}  # by output namespace; they outlast a clean-up
-        self._pipeline: Pipeline | None = None
+        self._dispatcher: Dispatcher | None = None
         self._labels: tuple[tuple[str, ...], float] | None = None
         self._refusal, self._refused_at = "", 0.0
         self.add_on_set_parameters_callback(self._on_set_parameters)
@@ -116,12 +116,12 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         self._publish_labels()
 
     def _start(self) -> None:
-        self._pipeline = Pipeline(self, self.configuration, self._cameras)
+        self._dispatcher = Dispatcher(self, self.configuration, self._cameras)
 
     def _stop(self) -> None:
-        if self._pipeline is not None:
-            self._pipeline.close()
-        self._pipeline = None
+        if self._dispatcher is not None:
+            self._dispatcher.close()
+        self._dispatcher = None
 
     def release(self) -> None:
         """Stop the threads, and drop the publishers and the model. What was requested stays."""
@@ -184,13 +184,13 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
     def _poll(self) -> None:
         if self._cameras:
             self._converge()
-        if self._pipeline is not None:
-            self._pipeline.follow_publishers()
+        if self._dispatcher is not None:
+            self._dispatcher.follow_publishers()
 
     def _publish_diagnostics(self) -> None:
-        if self._pipeline is not None:
+        if self._dispatcher is not None:
             recent = time.monotonic() - self._refused_at < REFUSAL_SECONDS
-            statuses = list(self._pipeline.statuses([self._refusal] if recent and self._refusal else []))
+            statuses = list(self._dispatcher.statuses([self._refusal] if recent and self._refusal else []))
         else:
             level = DiagnosticStatus.ERROR if self.failure else DiagnosticStatus.WARN
             statuses = [DiagnosticStatus(level=level, name="lifecycle", message=str(self.failure or "Not active"))]

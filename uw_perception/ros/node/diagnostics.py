@@ -14,7 +14,7 @@ WINDOW_SECONDS = 3.0
 _SAMPLES, _MAX_KINDS = 1024, 50
 
 
-class Health:
+class CameraDiagnostics:
     def __init__(self) -> None:
         self.counts = dict.fromkeys(("received", "processed", "dropped", "bad_frames", "errors"), 0)
         self._started = self.listening_since = time.monotonic()

@@ -15,34 +15,34 @@ from uw_perception.core.frames import Picture
 from uw_perception.messages.images import decode_message
 from uw_perception.ros.node.camera import Camera
 from uw_perception.ros.node.configuration import Configuration
-from uw_perception.ros.node.diagnostics import Health
+from uw_perception.ros.node.diagnostics import CameraDiagnostics
 from uw_perception.ros.node.subscription import IMAGE_CLASSES, FollowingSubscription
 from uw_perception.ros.node.watchdog import Watchdog
-from uw_perception.ros.node.worker import NewestWins
+from uw_perception.ros.node.worker import LatestJobWorker
 
 
-class Pipeline:
+class Dispatcher:
     """The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest."""
 
     def __init__(self, node: Node, configuration: Configuration, cameras: list[Camera]) -> None:
         self._log, self._configuration = node.get_logger(), configuration
         settings = configuration.serving
-        self._inference, self._aside, self._building = map(NewestWins, ("uw-inference", "uw-aside", "uw-shape"))
+        self._inference, self._aside, self._building = map(LatestJobWorker, ("uw-inference", "uw-aside", "uw-shape"))
         self._newest: dict[Camera, Any] = {}
         self._watchdog = Watchdog(settings.hang_timeout, self._log.fatal)
         self._images: dict[Camera, FollowingSubscription] = {}
         self._inputs: list[FollowingSubscription] = []
         self._logged: dict[Camera, str] = {}
         for camera in cameras:
-            camera.health = Health()
+            camera.health = CameraDiagnostics()
             on_image = functools.partial(self._on_image, camera)
             self._images[camera] = FollowingSubscription(
                 node, camera.topic, IMAGE_CLASSES, on_image, reliability=settings.reliability
             )
             self._inputs.append(self._images[camera])
-            if camera.ranging:
-                self._inputs += camera.ranging.subscribe(
-                    functools.partial(self._later, camera, camera.ranging.publish_ready)
+            if camera.outputs_3d:
+                self._inputs += camera.outputs_3d.subscribe(
+                    functools.partial(self._later, camera, camera.outputs_3d.publish_ready)
                 )
         self.follow_publishers()
 
@@ -61,7 +61,7 @@ class Pipeline:
         self._newest[camera] = message
         self._submit(self._inference, camera, self._detect, message, camera.health.received())
 
-    def _submit(self, worker: NewestWins, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
+    def _submit(self, worker: LatestJobWorker, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
         displaced = worker.submit(camera, functools.partial(self._guarded, camera, work, camera, *arguments))
         camera.health.counts["dropped"] += displaced
 
@@ -89,9 +89,9 @@ class Pipeline:
     def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
         if camera.health.counts["processed"] == 1:
             self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
-        if camera.ranging:
-            camera.ranging.add(message.header, picture.size_wh, detections)
-            self._later(camera, camera.ranging.publish_ready)
+        if camera.outputs_3d:
+            camera.outputs_3d.add(message.header, picture.size_wh, detections)
+            self._later(camera, camera.outputs_3d.publish_ready)
         if camera.pictures.is_due():
             self._later(camera, camera.pictures.publish, message, picture, detections)
 
@@ -121,7 +121,7 @@ class Pipeline:
                 "image_size": str(detector.image_size),
                 "loading": self._configuration.loading,
             }
-            lasting = camera.ranging.problems() if camera.ranging else []
+            lasting = camera.outputs_3d.problems() if camera.outputs_3d else []
             status = camera.health.status(
                 subscription.why_silent, [*node_problems, *backend.problems, *lasting], details
             )

@@ -20,7 +20,7 @@ from uw_perception.ros.node.configuration import Configuration
 PREVIEW_QUALITY = 60
 
 
-class PictureOutputs:
+class ImageOutputs:
     """Both are reliable, which suits either kind of viewer, and keep only the latest, which never blocks."""
 
     def __init__(self, node: Node, namespace: str, configuration: Configuration) -> None:

@@ -21,7 +21,7 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.drawing import class_colour
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS
-from uw_perception.localization.camera_model import Doubles, Lens, box_depths
+from uw_perception.localization.camera_model import CameraModel, Doubles, box_depths
 from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_3d_message
 from uw_perception.messages.images import decode_depth
@@ -73,7 +73,7 @@ class _Waiting(NamedTuple):
     since: float
 
 
-class Ranging:
+class Outputs3d:
     """`camera` is the image topic; `sensor` is a depth image topic or, if `is_altimeter`, a `Range` topic."""
 
     def __init__(
@@ -157,11 +157,11 @@ class Ranging:
     def _publish(self, frame: _Waiting, readings: list[Any]) -> None:
         if self._info is None:
             raise FrameError("There is no camera_info.")
-        lens = Lens.from_camera_info(self._info, frame.size_wh, rectified=self._rectified)
+        camera_model = CameraModel.from_camera_info(self._info, frame.size_wh, rectified=self._rectified)
         depths = self._depths(frame, readings)
         measured = np.isfinite(depths)
         detections = frame.detections[measured]
-        centres, sizes = lens.locate(detections.xyxy, depths[measured])
+        centres, sizes = camera_model.locate(detections.xyxy, depths[measured])
         self._located.publish(serialize(detections_3d_message(detections, centres, sizes, frame.header)))
         if self._markers.get_subscription_count():
             self._markers.publish(marker_array(detections, centres, sizes, frame.header))

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable
 
 
-class NewestWins:
+class LatestJobWorker:
     """A new job replaces its key's waiting one, and the key served longest ago goes next.
 
     In order of arrival, overload would always cost the same ones among synchronised cameras their frames.

@@ -38,7 +38,7 @@ REPLY_SECONDS = 10.0
 START_SECONDS = 900.0  # a first start on a small computer prepares the model
 
 
-class Rig:
+class NodeHarness:
     """`replies` maps the stamp of each answered frame to its latency in seconds and its detections."""
 
     def __init__(
@@ -134,9 +134,9 @@ def camera_node(name: str, namespace: str = "/") -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def node_rig(
+def node_harness(
     parameters: Mapping[str, Any], *, compressed: bool, on_annotated: Callable[[Any], None] | None = None
-) -> Iterator[Rig]:
+) -> Iterator[NodeHarness]:
     """Run the node and a camera for it. Call `go_private` before ROS is imported too, so that Fast DDS is chosen."""
     go_private()
     require_private_middleware(middleware())
@@ -145,7 +145,7 @@ def node_rig(
     arguments = [*node_arguments({**parameters, "image_topics": topic}), "-r", f"__ns:={namespace}"]
     process = subprocess.Popen([sys.executable, *arguments], env=python_environment())
     try:
-        with camera_node("uw_rig", namespace) as node:
-            yield Rig(node, process, topic, on_annotated)
+        with camera_node("uw_harness", namespace) as node:
+            yield NodeHarness(node, process, topic, on_annotated)
     finally:
         _end(process)

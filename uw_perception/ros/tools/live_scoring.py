@@ -9,35 +9,35 @@ from typing import Any
 import numpy as np
 
 from uw_perception.core.errors import BackendError
-from uw_perception.evaluation.runs import NOTHING, Pairing, Run
+from uw_perception.evaluation.runs import NOTHING, EvaluationPass, Run
 from uw_perception.messages.layouts import COMPRESSED_IMAGE
 from uw_perception.networks.model_file import open_model
-from uw_perception.ros.tools.harness import node_rig
+from uw_perception.ros.tools.harness import node_harness
 from uw_perception.ros.tools.replay import paced
 from uw_perception.sources.bags.camera import BagCamera
 
 
-def run_live(parameters: Mapping[str, Any], pairing: Pairing, rate: float | None) -> Run:
+def run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: float | None) -> Run:
     """`rate` is in hertz. None plays as recorded, and 0 waits for each answer, so that nothing is dropped."""
     source, model = pairing.source, open_model(parameters["model"])
     pairing.expect(model.name, model.class_names)
     compressed = isinstance(source, BagCamera) and source.bag.topics[source.topic].type == COMPRESSED_IMAGE
     sent = []
-    with node_rig({**parameters, "tracking": False}, compressed=compressed) as rig:
-        messages = rig.after_warm_up(rig.player.messages(source, pairing.frames(unlabelled_too=True)))
+    with node_harness({**parameters, "tracking": False}, compressed=compressed) as harness:
+        messages = harness.after_warm_up(harness.player.messages(source, pairing.frames(unlabelled_too=True)))
         started = time.monotonic()
         for frame, (message, size_wh) in messages if rate == 0 else paced(messages, rate):
-            stamp = rig.send(message)
+            stamp = harness.send(message)
             sent.append((frame.index, size_wh, stamp))
             if rate == 0:
-                rig.wait_for(stamp)
+                harness.wait_for(stamp)
         seconds = time.monotonic() - started
-        rig.wait_for(stamp)
-    latencies = [1000 * rig.replies[stamp][0] for _, _, stamp in sent if stamp in rig.replies]
+        harness.wait_for(stamp)
+    latencies = [1000 * harness.replies[stamp][0] for _, _, stamp in sent if stamp in harness.replies]
     if not latencies:
         raise BackendError("The node answered no frame; its log above may say why.")
     for index, size_wh, stamp in sent:
-        pairing.add(index, size_wh, rig.replies.get(stamp, (0, NOTHING))[1])
+        pairing.add(index, size_wh, harness.replies.get(stamp, (0, NOTHING))[1])
     dropped = len(sent) - len(latencies)
     live = {
         "sent": len(sent),

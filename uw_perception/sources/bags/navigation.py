@@ -15,7 +15,7 @@ FIX, ODOMETRY = "sensor_msgs/msg/NavSatFix", "nav_msgs/msg/Odometry"
 MAX_GAP_SECONDS = 2
 
 
-class Positions:
+class Navigation:
     """Joined to frames by the time of recording, the one clock that a camera and a navigation system surely share."""
 
     def __init__(self, bag: Bag, topic: str) -> None:
@@ -41,12 +41,14 @@ class Positions:
         return [value if math.isfinite(value) else None for value in self._values[3 * index : 3 * index + 3]]
 
 
-def find_positions(bag: Bag, wanted: str | None) -> Positions | None:
+def find_navigation(bag: Bag, wanted: str | None) -> Navigation | None:
     """The named topic, or else the only fix, or else the only odometry."""
     fixes, odometry = (
         [name for name in bag.topics_of(kind) if bag.topics[name].count != 0] for kind in (FIX, ODOMETRY)
     )
     candidates = fixes + odometry if wanted else fixes or odometry
     return (
-        Positions(bag, bag.choose(wanted, candidates, "position", "--position-topic")) if wanted or candidates else None
+        Navigation(bag, bag.choose(wanted, candidates, "position", "--position-topic"))
+        if wanted or candidates
+        else None
     )

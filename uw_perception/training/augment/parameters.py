@@ -1,7 +1,7 @@
 """The random choices of augmentation, and what they do to the labels.
 
 This runs on the host, where it costs a millisecond beside the device's work, and where the number of labels is known,
-so that none is ever cut off to fit a shape. `painting` then moves the pixels to match.
+so that none is ever cut off to fit a shape. `transforms` then moves the pixels to match.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ MIN_SIDE, MIN_VISIBLE = 2, 0.1
 _SIDES = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # of the mosaic's centre, in x and y
 
 
-class Plan(NamedTuple):
+class AugmentationParameters(NamedTuple):
     """One batch of B pictures. The first `watered` go under water, and the last `mixed` have the first blended in.
 
     Attributes:
@@ -66,7 +66,7 @@ def _water(rng: Generator, count: int) -> NDArray[np.float64]:
     return np.hstack([absorption, veil, rng.uniform(0, [0.7, 1.5], (count, 2))])
 
 
-def plan_batch(
+def draw_parameters(
     samples: Sequence[Sample],
     recipe: Recipe,
     rng: Generator,
@@ -74,7 +74,7 @@ def plan_batch(
     image_size: int,
     canvas_hw: tuple[int, int],
     mosaic: bool,
-) -> Plan:
+) -> AugmentationParameters:
     """`samples` holds four for each picture. Without `mosaic` only the first of each four shows, and none is mixed."""
     batch, canvas = len(samples) // TILES, np.array(canvas_hw[::-1], float)
     stored = np.array([sample.stored_wh for sample in samples], float).reshape(batch, TILES, 2)
@@ -115,4 +115,4 @@ def plan_batch(
         rng.beta(32, 32, mixed) * mosaic,
         _padded(np.asarray(labels, np.float64)),
     )
-    return Plan(*(np.ascontiguousarray(part, np.float32) for part in parts))
+    return AugmentationParameters(*(np.ascontiguousarray(part, np.float32) for part in parts))

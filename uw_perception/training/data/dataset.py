@@ -12,7 +12,7 @@ import numpy as np
 
 from uw_perception.core.errors import SourceError
 from uw_perception.datasets.classes import ClassMatch
-from uw_perception.datasets.discovery import open_truth
+from uw_perception.datasets.discovery import open_ground_truth
 from uw_perception.evaluation.metrics import FEW_BOXES
 from uw_perception.imaging.similarity import signature
 from uw_perception.sources.any_source import open_source
@@ -86,7 +86,7 @@ def load_dataset(
 ) -> Dataset:
     """`progress` is told the number of frames, and returns what to call after each."""
     sources, labels = _parts(options), Path(options.labels) if options.labels else None
-    truths = [open_truth(source, labels, topic=options.truth_topic, match=options.match) for source in sources]
+    truths = [open_ground_truth(source, labels, topic=options.truth_topic, match=options.match) for source in sources]
     classes, store = ClassMatch(truths[0].names, options.class_map, options.classes), SampleStore(scratch, image_size)
     on_frame = progress(sum(source.count or 0 for source in sources) or None)
     parts = [store.add(truth, classes, on_frame) for truth in truths]
@@ -117,10 +117,10 @@ def near_repeats(dataset: Dataset) -> list[tuple[Sample, Sample]]:
     pairs = []
     for start in range(0, len(dataset.valid), 256):
         some = dataset.valid[start : start + 256]
-        likeness = np.stack([signature(dataset.store.pixels(sample)) for sample in some]) @ train.T
+        similarity = np.stack([signature(dataset.store.pixels(sample)) for sample in some]) @ train.T
         pairs += [
             (sample, dataset.train[row.argmax()])
-            for sample, row in zip(some, likeness, strict=True)
+            for sample, row in zip(some, similarity, strict=True)
             if row.max() > SIMILAR
         ]
     return pairs

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from uw_perception.core.frames import Frame, Image, Picture
 from uw_perception.datasets.classes import ClassMatch
-from uw_perception.datasets.ground_truth import KeyedTruth, Truth
+from uw_perception.datasets.ground_truth import GroundTruth, KeyedGroundTruth
 from uw_perception.datasets.label import Entry, Label
 from uw_perception.imaging.annotation import resized
 from uw_perception.sources.source import Source
@@ -43,7 +43,7 @@ class SampleStore:
         self._image_size = image_size
         self._pixels: mmap.mmap | None = None
 
-    def add(self, truth: Truth, classes: ClassMatch, on_frame: Callable[[], object]) -> list[Sample]:
+    def add(self, truth: GroundTruth, classes: ClassMatch, on_frame: Callable[[], object]) -> list[Sample]:
         """Store the labelled frames. Damaged ones are named in the source's notes."""
         samples = []
 
@@ -55,7 +55,7 @@ class SampleStore:
             pixels, size_wh = frame.load(self._image_size)
             return Picture(resized(pixels, self._image_size), size_wh)
 
-        for frame, given, (pixels, size_wh) in truth.worked_on(load, is_labelled):
+        for frame, given, (pixels, size_wh) in truth.decoded_frames(load, is_labelled):
             assert given is not None
             fitted = given.fitted(size_wh, truth.source.note)
             crowds = fitted.crowds and classes.apply(fitted.crowds)
@@ -94,11 +94,11 @@ class StoredFrames(Source):
         for index, sample in enumerate(self._samples):
             yield Frame(index, sample.time_ns, sample.name, functools.partial(self._load, sample), sample.time_ns)
 
-    def truth(self) -> Truth:
+    def truth(self) -> GroundTruth:
         entries = [
             (i, Entry.holding(PurePosixPath(sample.name), sample.label)) for i, sample in enumerate(self._samples)
         ]
-        return KeyedTruth(
+        return KeyedGroundTruth(
             self, self._samples[0].label.objects.names, entries, lambda frame: frame.index, "frame number"
         )
 
