@@ -28,7 +28,7 @@ def main() -> None:
     options = parser.parse_args()
     stored = open_ground_truth(open_source(options.data, preferred_split="valid"))
     with tempfile.TemporaryDirectory() as folder:
-        list(write_labelled_bag(stored, Path(folder, "wide"), compressed=False, size_wh=(640, 360), rate=None))
+        write_labelled_bag(stored, Path(folder, "wide"), stored.source.inputs, compressed=False, size_wh=(640, 360))
         wide = open_ground_truth(open_source(Path(folder, "wide")))
         print(f"{'model':<13}{'back end':<28}{'as stored':>16}{'at 640×360':>16}   (mAP50 / mAP50-95, COCO)")
         for name in shipped_models():

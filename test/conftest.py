@@ -13,7 +13,9 @@ from uw_perception.outputs.bag import bag_file
 from uw_perception.ros.dds import go_private
 from uw_perception.sources.camera_messages import camera_message
 from uw_perception.sources.synthetic import SyntheticDive
+from uw_perception.system.host import OFFLINE
 
+os.environ.update(OFFLINE)  # for tests that import Ultralytics themselves
 go_private()  # before any test imports ROS
 sys.modules["openvino_telemetry"] = None  # for tests that reach OpenVINO through Ultralytics
 _importable = [str(Path(__file__).parents[1]), str(Path(__file__).with_name("helpers")), os.environ.get("PYTHONPATH")]

@@ -7,7 +7,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 from uw_perception.core.errors import UwPerceptionError
@@ -15,14 +14,18 @@ from uw_perception.core.errors import UwPerceptionError
 if TYPE_CHECKING:
     from uw_perception.core.detections import Detections
     from uw_perception.inference.detector import Detector
+    from uw_perception.pipeline.processor import FrameProcessor
+    from uw_perception.sources.any_source import open_source
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "Detector", "UwPerceptionError"]
+__all__ = ["Detections", "Detector", "FrameProcessor", "UwPerceptionError", "open_source"]
 
-# These libraries read the variables on import; without them they send analytics or run pip.
-os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", ORT_DISABLE_TELEMETRY="1")
-
-_LAZY = {"Detections": "uw_perception.core.detections", "Detector": "uw_perception.inference.detector"}
+_LAZY = {
+    "Detections": "uw_perception.core.detections",
+    "Detector": "uw_perception.inference.detector",
+    "FrameProcessor": "uw_perception.pipeline.processor",
+    "open_source": "uw_perception.sources.any_source",
+}
 
 
 def __getattr__(name: str) -> Any:

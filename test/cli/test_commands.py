@@ -106,7 +106,7 @@ def test_annotated_pictures_keep_the_size_of_a_large_jpeg_topic(tmp_path, dive):
 
 def test_evaluate_spares_a_training_run(tmp_path):
     run = shutil.copytree(STORED_RUN, tmp_path / "run")
-    assert "another command's results" in command("evaluate", "synthetic", "--out", run, status=2)
+    assert "checkpoint.safetensors is in the way" in command("evaluate", "synthetic", "--out", run, status=2)
 
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
@@ -151,10 +151,9 @@ def found_in(output):
 
 def test_the_demo_calls_its_dive_synthetic(ros, tmp_path):
     (tmp_path / "uw_demo").mkdir()
-    for name in ("synthetic_demo_0999.jpg", "mine.jpg"):
-        (tmp_path / "uw_demo" / name).touch()
+    (tmp_path / "uw_demo/mine.jpg").touch()
     output = command("demo", "--frames", 30, cwd=tmp_path)
-    assert (tmp_path / "uw_demo/mine.jpg").exists() and not (tmp_path / "uw_demo/synthetic_demo_0999.jpg").exists()
+    assert (tmp_path / "uw_demo/mine.jpg").exists()
     assert "synthetic dive" in output and len(found_in(output)) >= 3
     assert cv2.imread(str(tmp_path / "uw_demo/synthetic_demo_0000.jpg")).shape == (720, 1280, 3)
 

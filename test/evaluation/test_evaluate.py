@@ -45,7 +45,7 @@ def test_a_dataset_and_its_bag_score_the_same(dataset, bag, evaluate, tmp_path):
     for words in ([bag], [bag, "--labels", dataset / "labels"]):
         assert evaluate(*words)["map50_95"] == pytest.approx(direct["map50_95"], abs=1e-6)
     assert len(json.loads((tmp_path / "out/detections.json").read_text())["images"]) == 15
-    assert "never overwritten" in command("make-bag", dataset, bag, status=2)
+    assert "--overwrite" in command("make-bag", dataset, bag, status=2)
 
 
 def test_a_raw_bag_at_another_size(dataset, evaluate, tmp_path):

@@ -9,6 +9,7 @@ from support import CLASSES, command, frame, table
 
 from uw_perception import Detections, Detector
 from uw_perception.core.frames import Picture
+from uw_perception.labelling import extract
 from uw_perception.labelling.frame_selection import FrameSelector
 from uw_perception.sources.any_source import open_source
 from uw_perception.sources.synthetic import SyntheticDive
@@ -109,3 +110,11 @@ def test_the_tutorial(dive_bag, transect, tmp_path, request):
     ]
     assert Detector.load(tmp_path / "run/best.safetensors").class_names == CLASSES
     assert sum(int(row["individuals"]) for row in table(tmp_path / "survey/counts.csv")) > 5
+
+
+def test_the_function_returns_what_it_writes_and_leaves_the_detector_as_it_was(detector, tmp_path):
+    result = extract(SyntheticDive(12, (640, 360)), tmp_path, count=2, detector=detector)
+    content = json.loads(result.annotations.read_text())
+    assert [path.name for path in result.images] == [image["file_name"] for image in content["images"]]
+    assert [cv2.imread(str(path)).shape for path in result.images] == [(360, 640, 3)] * 2
+    assert (result.class_names, detector.thresholds.confidence) == (CLASSES, 0.25)

@@ -165,10 +165,10 @@ def test_frames_are_streamed(tmp_path):
     bag = write_ros2(tmp_path / "bag", indices=[0] * 1500)  # 180 MB
     code = (
         "import sys, tracemalloc\n"
-        "from uw_perception.sources import decoding, opening\n"
-        "source = opening.open_source(sys.argv[1])\n"
+        "from uw_perception.sources import any_source, source as sources\n"
+        "source = any_source.open_source(sys.argv[1])\n"
         "tracemalloc.start()\n"
-        "count = sum(1 for _ in decoding.usable_frames(source, lambda frame: frame.load(None)))\n"
+        "count = sum(1 for _ in sources.usable_frames(source, lambda frame: frame.load(None)))\n"
         "print(count, tracemalloc.get_traced_memory()[1] < 30e6)"
     )
     assert subprocess.check_output([sys.executable, "-c", code, bag], text=True) == "1500 True\n"

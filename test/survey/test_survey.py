@@ -9,20 +9,26 @@ from uw_perception import Detections
 from uw_perception.core.frames import Picture
 from uw_perception.networks.model_file import open_model
 from uw_perception.networks.network import load_network, save_network
-from uw_perception.survey.counting import Survey
+from uw_perception.pipeline.merge import distinct
+from uw_perception.sources.synthetic import SyntheticDive
+from uw_perception.survey import survey
+from uw_perception.survey.counting import Census
+from uw_perception.tracking.tracker import Tracker
 
 
 def test_flickers_and_double_boxes_are_not_individuals(tmp_path):
-    survey, water = Survey(("a", "b"), 5, tmp_path), Picture.of(picture(0))
+    tracker = Tracker()
+    census, water = Census(("a", "b"), 5, tmp_path, tracker.live_ids), Picture.of(picture(0))
     for index in range(120):
         rows = [([0, 0, 30, 30], int(index < 3), 0.9), ([1, 0, 30, 30], 1, 0.4), ([0, 100, 30, 130], 0, 0.3)]
         rows += [([100, 0, 130, 30], 0, 0.8)] * (10 <= index < 15) + [([100, 100, 130, 130], 0, 0.9)] * (
             12 <= index < 16
         )
         boxes, class_ids, scores = zip(*rows, strict=True)
-        survey.add(frame(index), water, Detections.of(boxes, class_ids, "ab", scores))
-    (a, b), _, in_view = survey.counts()
-    assert (a.individuals, a.max_n, a.moment.index, b.individuals, b.max_n, survey.flickers) == (2, 2, 10, 0, 0, 2)
+        found = Detections.of(boxes, class_ids, "ab", scores)
+        census.add(frame(index), water, tracker.update(found[distinct(found)], frame(index).stamp_ns))
+    (a, b), _, in_view = census.counts()
+    assert (a.individuals, a.max_n, a.moment.index, b.individuals, b.max_n, census.flickers) == (2, 2, 10, 0, 0, 2)
     assert in_view[:, 0].sum() == 125
 
 
@@ -64,3 +70,10 @@ def test_empty_water(tmp_path):
     command("survey", tmp_path / "black.png", "--out", tmp_path / "out")
     assert {row["individuals"] for row in table(tmp_path / "out/counts.csv")} == {"0"}
     assert "wrote 1 frame" in command("extract", tmp_path / "black.png", "--out", tmp_path / "picked")
+
+
+def test_the_function_returns_what_it_writes(tmp_path):
+    result = survey(SyntheticDive(12, (640, 360)), tmp_path)
+    rows = {row["class"]: (int(row["individuals"]), int(row["max_n"])) for row in table(tmp_path / "counts.csv")}
+    assert {name: (count.individuals, count.max_n) for name, count in result.counts.items()} == rows
+    assert (result.frames, result.report.is_file()) == (12, True) and result.counts["echinus"].max_n > 0

@@ -21,7 +21,7 @@ from uw_perception.networks.model_file import open_model
 from uw_perception.networks.network import load_network, save_network
 from uw_perception.networks.stock import DetectionModel
 from uw_perception.sources.synthetic import SyntheticDive
-from uw_perception.training import validation
+from uw_perception.training import train, validation
 from uw_perception.training.checkpoint import load_checkpoint
 from uw_perception.training.data.dataset import describe
 from uw_perception.training.distributed import ProcessGroup
@@ -192,7 +192,7 @@ def test_a_killed_run_resumes_to_the_same_weights(small, tmp_path):
         safetensors.numpy.load_file(tmp_path / name / "checkpoint.safetensors") for name in ("whole", "cut")
     )
     np.testing.assert_equal(resumed, whole)
-    assert whole["loss/box_loss.mean"] < 1 and not list((tmp_path / "cut").glob(".partial*"))
+    assert whole["loss/box_loss.mean"] < 1 and not list((tmp_path / "cut").glob("*partial*"))
     assert [row["box_loss"] for row in curves(tmp_path / "cut")] == [
         row["box_loss"] for row in curves(tmp_path / "whole")
     ]
@@ -234,3 +234,11 @@ def test_int8_is_offered_only_when_it_is_shown_to_be_accurate(small, tmp_path):
     )
     assert validation.add_int8_ranges(path, dataset, {"map50": 0.1, "map50_95": 0.1})
     assert Detector.load(path, device="cpu").backend.precision == "int8"
+
+
+def test_the_function_returns_the_run_and_leaves_torchs_random_state_alone(small, tmp_path):
+    before = torch.get_rng_state()
+    result = train(small, tmp_path / "run", model="yolov8n", epochs=2, image_size=96, batch=4, device="cpu")
+    assert torch.equal(torch.get_rng_state(), before)
+    assert [row["epoch"] for row in result.history] == [1, 2] and open_model(result.model).class_names == CLASSES
+    assert result.evaluation.models[0].map50 == json.loads((tmp_path / "run/metrics.json").read_text())["map50"]

@@ -12,7 +12,6 @@ from uw_perception.core import defaults
 from uw_perception.ros.settings import PARAMETERS
 
 if TYPE_CHECKING:
-    from uw_perception.datasets.ground_truth import GroundTruth
     from uw_perception.inference.detector import Detector
     from uw_perception.sources.source import Source
 
@@ -69,6 +68,23 @@ def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
     add_node_options(parser, *defaults.RUNTIME)
 
 
+def add_merge(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-merge", dest="merge", action="store_false", help="keep the second boxes that NMS leaves on one animal"
+    )
+
+
+def add_detection(parser: argparse.ArgumentParser) -> None:
+    """The options of a command that detects as the node does."""
+    add_model(parser)
+    add_node_options(parser, *defaults.THRESHOLDS)
+    add_merge(parser)
+
+
+def add_overwrite(parser: argparse.ArgumentParser, text: str = "replace this command's earlier output") -> None:
+    parser.add_argument("--overwrite", action="store_true", help=text)
+
+
 def add_labels(parser: argparse.ArgumentParser) -> None:
     text = "a folder of YOLO or VOC labels, a data.yaml or a COCO file (default: those that come with SOURCE)"
     parser.add_argument("--labels", type=Path, metavar="PATH", help=text)
@@ -99,8 +115,13 @@ def add_class_map(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that the command has and that have a value, as keyword arguments."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
 def detector_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in (*defaults.RUNTIME, *defaults.THRESHOLDS) if name in arguments}
+    return given(arguments, *defaults.RUNTIME, *defaults.THRESHOLDS)
 
 
 def load_detector(arguments: argparse.Namespace) -> Detector:
@@ -113,10 +134,3 @@ def load_source(arguments: argparse.Namespace, preferred_split: str | None = Non
     from uw_perception.sources.any_source import open_source
 
     return open_source(arguments.source, topic=arguments.topic, split=arguments.split, preferred_split=preferred_split)
-
-
-def load_ground_truth(arguments: argparse.Namespace) -> GroundTruth:
-    from uw_perception.datasets.discovery import open_ground_truth
-
-    source = load_source(arguments, preferred_split="valid")
-    return open_ground_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)

@@ -16,36 +16,28 @@ The ending of --out chooses the format:
 from __future__ import annotations
 
 import argparse
-import collections
 import time
+from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.cli.terminal import counted, progress, tally
-from uw_perception.core.defaults import THRESHOLDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
-    parser.add_argument("--out", type=destinations.out_path, required=True, metavar="PATH", help="where to write")
-    destinations.add_overwrite(parser)
-    shared.add_model(parser)
-    shared.add_node_options(parser, *THRESHOLDS)
+    parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="where to write")
+    shared.add_overwrite(parser)
+    shared.add_detection(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.outputs.writers import open_writer
-    from uw_perception.pipeline.batches import detect_source
+    from uw_perception.outputs.writers import write_detections
 
-    destinations.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
-    source = shared.load_source(arguments)
-    detector = shared.load_detector(arguments)
-    counts: collections.Counter[str] = collections.Counter()
-    frames, started = 0, time.perf_counter()
-    with open_writer(arguments.out, detector.class_names) as write:
-        for frame, picture, detections in progress(detect_source(detector, source), source.count):
-            write(frame, picture, detections)
-            counts.update(detections.labels)
-            frames += 1
+    source, detector = shared.load_source(arguments), shared.load_detector(arguments)
+    started = time.perf_counter()
+    with progress(None, source.count) as bar:
+        frames, counts = write_detections(
+            source, arguments.out, detector, merge=arguments.merge, overwrite=arguments.overwrite, on_frame=bar.update
+        )
     seconds = time.perf_counter() - started
     print(f"{source.name}: {counted(frames, 'frame')} in {seconds:.1f} s, {tally(counts)}. Wrote {arguments.out}")

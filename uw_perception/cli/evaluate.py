@@ -12,20 +12,15 @@ split unless --split says otherwise. DIR gets metrics.json, detections.json and 
 from __future__ import annotations
 
 import argparse
-import functools
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.cli.terminal import progress
 from uw_perception.core import defaults
 from uw_perception.core.errors import ConfigError
 from uw_perception.ros.dds import go_private
-
-if TYPE_CHECKING:
-    from uw_perception.datasets.ground_truth import GroundTruth
-    from uw_perception.evaluation.metrics import Scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,11 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
     parser.add_argument(
         "--out",
-        type=destinations.out_folder,
+        type=Path,
         required=True,
         metavar="DIR",
         help="where to write; an earlier evaluation there is replaced",
     )
+    shared.add_overwrite(parser, "the default for this command")
+    shared.add_merge(parser)
     shared.add_labels(parser)
     shared.add_class_map(parser)
     shared.add_node_options(parser, "classes")
@@ -71,44 +68,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _scores(arguments: argparse.Namespace, truth: GroundTruth, bar: Any) -> Iterator[Scores]:
-    from uw_perception.datasets.classes import ClassMatch
-    from uw_perception.evaluation import degradation, runs
-    from uw_perception.evaluation.metrics import score
-    from uw_perception.inference.detector import Detector
-    from uw_perception.networks.model_file import open_model
-
-    models = arguments.model or ([] if arguments.detections else [defaults.DEFAULT_MODEL])
-    names = [open_model(model).name for model in models]  # a mistake in the last one should not wait for the first
-    passes = len(arguments.detections) + len(models) * (1 + arguments.degrade * degradation.PASSES)
-    bar.total = truth.source.count and truth.source.count * passes
-    classes = ClassMatch(truth.names, dict(arguments.class_map), arguments.classes)
-    pairing: Callable[[], runs.EvaluationPass] = functools.partial(runs.EvaluationPass, truth, classes, bar.update)
-    scored = functools.partial(score, confidence=arguments.confidence, timed=truth.source.timed)
-    settings = shared.detector_options(arguments)
-    settings.update(confidence=defaults.SCORING_CONFIDENCE, classes=())  # here those two options narrow the scoring
-    for topic in arguments.detections:
-        yield scored(runs.run_recorded(topic, pairing(), classes))
-    for model, name in zip(models, names, strict=True):
-        if arguments.live:
-            go_private()
-            from uw_perception.ros.tools.live_scoring import run_live
-
-            run = run_live(settings | {"model": model}, pairing(), arguments.rate)
-        else:
-            detector = Detector.load(model, **settings)
-            run = runs.run_model(detector, pairing())
-        run.name = model if names.count(name) > 1 else name
-        scores = scored(run)
-        if arguments.degrade:
-            scores.summary["degradation"] = degradation.sweep(detector, scores, pairing)
-        yield scores
-
-
-def _print(metrics: dict[str, Any], already_shown: int) -> None:
+def _print(metrics: Mapping[str, Any], already_shown: int) -> None:
     from uw_perception.outputs.pages import percent
 
-    def ranged(row: dict[str, Any]) -> str:
+    def ranged(row: Mapping[str, Any]) -> str:
         spans = {key: " to ".join(map(percent, row[f"{key}_interval"] or ())) for key in ("map50", "map50_95")}
         texts = [percent(row[key]) + (f" ({span})" if span else "") for key, span in spans.items()]
         return f"mAP50 {texts[0]}, mAP50-95 {texts[1]}"
@@ -136,33 +99,25 @@ def _print(metrics: dict[str, Any], already_shown: int) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.degrade and (arguments.live or arguments.detections):
-        raise ConfigError("--degrade runs a model on altered frames, so it cannot go with --live or --detections.")
     if arguments.rate is not None and not arguments.live:
         raise ConfigError("--rate sets the speed of --live. Add --live, or leave it out.")
-    if arguments.live and arguments.detections and not arguments.model:
-        raise ConfigError("--live runs a model, and --detections scores a recording. To compare the two, add --model.")
-    if arguments.labels and arguments.labels.resolve() == (arguments.out / "detections.json").resolve():
-        raise ConfigError(f"Writing to {arguments.out} would replace the labels. Choose another --out.")
+    options = shared.given(arguments, "detections", "labels", "truth_topic", "match", "classes", "confidence", "merge")
+    options |= shared.given(arguments, "degrade", *defaults.RUNTIME) | {"class_map": dict(arguments.class_map)}
+    if arguments.live:
+        go_private()
+        from uw_perception.ros.tools.live_scoring import LiveNode
 
-    present = {file.name for file in arguments.out.glob("*")}
-    if "checkpoint.safetensors" in present or (
-        {"report.html", "detections.json"} & present and "metrics.json" not in present
-    ):
-        raise ConfigError(
-            f"{arguments.out} holds another command's results, which would be lost. Choose another --out."
-        )
+        options["live"] = LiveNode(arguments.rate)
 
-    from uw_perception.evaluation.report import summarise, write_results
+    from uw_perception.evaluation import degradation, evaluate
 
-    truth = shared.load_ground_truth(arguments)
-    with progress(None, None) as bar:
-        all_scores = list(_scores(arguments, truth, bar))
-    metrics = summarise(truth, all_scores)
-    _print(metrics, len(truth.source.notes))
-    write_results(arguments.out, truth.source, all_scores, metrics)
+    source, models = shared.load_source(arguments, preferred_split="valid"), arguments.model or []
+    passes = len(arguments.detections) + len(models) or 1
+    with progress(None, source.count and source.count * passes * (1 + arguments.degrade * degradation.PASSES)) as bar:
+        result = evaluate(source, arguments.out, models=models, on_frame=bar.update, **options)
+    _print(result.metrics, len(source.notes))
     print(f"The report is {arguments.out / 'report.html'}")
-    failing = [model for model in metrics["models"] if model["map50"] < (arguments.min_map50 or 0)]
+    failing = [model for model in result.models if model.map50 < (arguments.min_map50 or 0)]
     for model in failing:
-        print(f"FAILED: {model['name']} has mAP50 {model['map50']:.4f}, below {arguments.min_map50}")
+        print(f"FAILED: {model.name} has mAP50 {model.map50:.4f}, below {arguments.min_map50}")
     return 1 if failing else 0

@@ -12,7 +12,6 @@ import argparse
 from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.core import defaults
 from uw_perception.core.errors import ConfigError
 
@@ -27,31 +26,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--out",
-        type=destinations.out_path,
+        type=Path,
         metavar="FILE",
         help="a .jpg or .png (default: IMAGE's name with _gradcam.jpg, here)",
     )
     parser.add_argument(
         "--pooled", action="store_true", help="average gradients over the picture, as Grad-CAM does for a classifier"
     )
-    destinations.add_overwrite(parser)
+    shared.add_overwrite(parser)
     parser.add_argument("--model", default=defaults.DEFAULT_MODEL, help="a shipped model or a file")
     shared.add_node_options(parser, "confidence")
+    shared.add_merge(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     out = arguments.out or Path(f"{arguments.image.stem}_gradcam.jpg")
     if out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise ConfigError("--out must end in .jpg or .png.")
-    destinations.require_free(out, str(arguments.image), overwrite=arguments.overwrite)
 
     from uw_perception.inference.detector import Detector
-    from uw_perception.inference.explanation import explain
+    from uw_perception.outputs.explanation import explain
     from uw_perception.outputs.pictures import write_picture
     from uw_perception.sources.stills import load_still
+    from uw_perception.system.outputs import Inputs, file_output
 
-    picture = load_still(arguments.image)
-    detector = Detector.load(arguments.model, device="cpu", backend="torch", confidence=arguments.confidence)
-    class_name, sheet = explain(detector, picture, arguments.class_name, arguments.layer, pooled=arguments.pooled)
-    write_picture(out, sheet)
+    with file_output(out, Inputs([arguments.image]), overwrite=arguments.overwrite) as output:
+        picture = load_still(arguments.image)
+        detector = Detector.load(arguments.model, device="cpu", backend="torch", confidence=arguments.confidence)
+        class_name, sheet = explain(
+            detector, picture, arguments.class_name, arguments.layer, pooled=arguments.pooled, merge=arguments.merge
+        )
+        write_picture(output.path, sheet)
     print(f"Wrote Grad-CAM for {class_name} to {out}")

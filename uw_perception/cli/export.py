@@ -10,9 +10,9 @@ With --out, the ONNX file has YOLOv8's usual layout: `images`, RGB from 0 to 1, 
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.core.errors import BackendError, ConfigError
 
 
@@ -24,25 +24,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WxH",
         help="a camera's size (default: 1920x1080)",
     )
-    parser.add_argument("--out", type=destinations.out_path, metavar="FILE.onnx", help="write ONNX instead")
-    destinations.add_overwrite(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE.onnx", help="write ONNX instead")
+    shared.add_overwrite(parser)
     shared.add_model(parser)
 
 
 def _write_onnx(arguments: argparse.Namespace, sizes: list[tuple[int, int]]) -> None:
     if arguments.out.suffix != ".onnx" or len(sizes) > 1:
         raise ConfigError("--out takes a file that ends in .onnx, and one --frame-size.")
-    destinations.require_free(arguments.out, arguments.model, overwrite=arguments.overwrite)
 
     from uw_perception.inference.letterbox import Letterbox
     from uw_perception.networks.deploy import export_standalone
     from uw_perception.networks.model_file import open_model
-    from uw_perception.system.files import atomic_path
+    from uw_perception.system.outputs import Inputs, file_output
 
     model = open_model(arguments.model)
     height, width = Letterbox.for_model(model, sizes[0], arguments.image_size).canvas_hw
-    with atomic_path(arguments.out) as scratch:
-        export_standalone(model, scratch, (height, width))
+    with file_output(arguments.out, Inputs([model.origin]), overwrite=arguments.overwrite) as output:
+        export_standalone(model, output.path, (height, width))
     print(f"Wrote {arguments.out}: input 1×3×{height}×{width}, classes {', '.join(model.class_names)}.")
 
 

@@ -9,47 +9,36 @@ they let the corrected labels go into `train`, and into `evaluate` against the o
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.cli.terminal import counted, progress
-from uw_perception.core.defaults import THRESHOLDS
-from uw_perception.core.errors import ConfigError
+from uw_perception.core.defaults import EXTRACT_COUNT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the frames")
     parser.add_argument(
-        "--out", type=destinations.out_folder, required=True, metavar="DIR", help="a new folder for the frames"
+        "-n",
+        "--count",
+        type=shared.number(int, 1, 5000),
+        default=EXTRACT_COUNT,
+        help=f"how many frames, at most (default: {EXTRACT_COUNT})",
     )
-    parser.add_argument(
-        "-n", "--count", type=shared.number(int, 1, 5000), default=100, help="how many frames, at most (default: 100)"
-    )
-    shared.add_model(parser)
-    shared.add_node_options(parser, *THRESHOLDS)
+    shared.add_overwrite(parser)
+    shared.add_detection(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.labelling.cvat import ANNOTATIONS, IMAGES, write_task
-    from uw_perception.labelling.frame_selection import UNCERTAIN_CONFIDENCE, FrameSelector
-    from uw_perception.pipeline.batches import detect_source
+    from uw_perception.labelling.workflow import IMAGES, extract
 
-    if destinations.is_occupied(arguments.out):
-        raise ConfigError(f"{arguments.out} is not empty, and may hold corrected labels. Choose another --out.")
     source, detector = shared.load_source(arguments), shared.load_detector(arguments)
-    detector.set_thresholds(confidence=min(arguments.confidence, UNCERTAIN_CONFIDENCE))
-    selector = FrameSelector(arguments.count)
-    for frame, picture, found in progress(detect_source(detector, source), source.count):
-        selector.add(frame, picture, found)
-    picks = selector.picks()
-    task = write_task(arguments.out, source, picks, model=detector.model.name, confidence=arguments.confidence)
-    written = len(list(progress(task, len(picks), "Writing")))
-    print(
-        f"{source.name}: wrote {counted(written, 'frame')}"
-        + ("; any others are blurred or nearly the same." if written < arguments.count else ".")
-    )
-    print(
-        f"In CVAT, make a task of the images in {arguments.out / IMAGES} "
-        f"with the labels {', '.join(detector.class_names)}."
-    )
-    print(f"Then upload the model-labelled boxes, {arguments.out / ANNOTATIONS}, as COCO 1.0 and correct them.")
+    options = shared.given(arguments, "count", "merge", "overwrite")
+    with progress(None, source.count) as bar:
+        result = extract(source, arguments.out, detector=detector, on_frame=bar.update, **options)
+    images, labels = arguments.out / IMAGES, ", ".join(result.class_names)
+    ending = "; any others are blurred or nearly the same." if len(result.images) < arguments.count else "."
+    print(f"{source.name}: wrote {counted(len(result.images), 'frame')}{ending}")
+    print(f"In CVAT, make a task of the images in {images} with the labels {labels}.")
+    print(f"Then upload the model-labelled boxes, {result.annotations}, as COCO 1.0 and correct them.")

@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None, *, from_ros: bool = False) -> i
     except KeyboardInterrupt:
         if words[0] in _TAKE_ROS_ARGUMENTS:  # those run until they are stopped
             return 0
-        print("\nStopped. Files that were unfinished have not been kept.", file=sys.stderr)
+        print("\nStopped.", file=sys.stderr)
         return 130
 
 

@@ -10,21 +10,21 @@ A dataset gives its valid split unless --split says otherwise.
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.cli.terminal import counted, progress
-from uw_perception.core.errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
     parser.add_argument(
         "out",
-        type=destinations.out_path,
+        type=Path,
         metavar="OUT",
         help="the new bag: a folder, or a bare file if it ends in .mcap",
     )
+    shared.add_overwrite(parser)
     shared.add_labels(parser)
     parser.add_argument(
         "--frame-size", type=shared.frame_size, metavar="WxH", help="stretch every frame and its boxes to this size"
@@ -38,14 +38,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from uw_perception.datasets.discovery import label_inputs, open_ground_truth
     from uw_perception.outputs.bag import write_labelled_bag
 
-    if destinations.is_occupied(arguments.out):
-        raise ConfigError(f"{arguments.out} exists, and a bag is never overwritten. Choose another name.")
-    truth = shared.load_ground_truth(arguments)
-    frames = write_labelled_bag(
-        truth, arguments.out, compressed=not arguments.raw, size_wh=arguments.frame_size, rate=arguments.rate
-    )
-    labelled = list(progress(frames, truth.source.count))
-    written = counted(len(labelled), "frame")
-    print(f"Wrote {written} of {truth.source.name}, {sum(labelled)} with ground truth, to {arguments.out}")
+    source = shared.load_source(arguments, preferred_split="valid")
+    truth = open_ground_truth(source, arguments.labels, topic=arguments.truth_topic, match=arguments.match)
+    with progress(None, source.count) as bar:
+        frames, labelled = write_labelled_bag(
+            truth,
+            arguments.out,
+            label_inputs(source, arguments.labels),
+            compressed=not arguments.raw,
+            size_wh=arguments.frame_size,
+            rate=arguments.rate,
+            overwrite=arguments.overwrite,
+            on_frame=bar.update,
+        )
+    print(f"Wrote {counted(frames, 'frame')} of {source.name}, {labelled} with ground truth, to {arguments.out}")

@@ -10,22 +10,17 @@ sightings carry the vehicle's position.
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.cli.terminal import counted, progress
-from uw_perception.core.defaults import THRESHOLDS
-from uw_perception.core.errors import ConfigError
-
-MIN_FRAMES = 5
+from uw_perception.core.defaults import MIN_FRAMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
-    parser.add_argument(
-        "--out", type=destinations.out_folder, required=True, metavar="DIR", help="a new folder for the results"
-    )
-    destinations.add_overwrite(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the results")
+    shared.add_overwrite(parser)
     parser.add_argument(
         "--min-frames",
         type=shared.number(int, 1, 10**6),
@@ -35,38 +30,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--position-topic", metavar="TOPIC", help="the NavSatFix or Odometry topic, in a bag that has several"
     )
-    shared.add_model(parser)
-    shared.add_node_options(parser, *THRESHOLDS)
+    shared.add_detection(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from uw_perception.pipeline.batches import detect_source
-    from uw_perception.sources.bags.camera import BagCamera
-    from uw_perception.sources.bags.navigation import find_navigation
-    from uw_perception.survey.counting import Survey
-    from uw_perception.survey.report import SurveyWriter
+    from uw_perception.survey import survey
 
-    destinations.require_free(arguments.out, arguments.source, overwrite=arguments.overwrite)
-    source = shared.load_source(arguments)
-    if arguments.position_topic and not isinstance(source, BagCamera):
-        raise ConfigError(f"--position-topic names a topic, but {source.name} is not a bag.")
-    positions = find_navigation(source.bag, arguments.position_topic) if isinstance(source, BagCamera) else None
-    detector = shared.load_detector(arguments)
-    if not source.timed:
-        source.note(
-            "The images are taken as consecutive frames. "
-            "For unrelated photographs use --min-frames 1, and trust only MaxN."
-        )
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    survey = Survey(detector.class_names, arguments.min_frames, arguments.out)
-    for frame, picture, found in progress(detect_source(detector, source), source.count):
-        survey.add(frame, picture, found)
-    writer = SurveyWriter(survey, source, positions)
-    writer.write_tables(arguments.out)
-    writer.write_report(arguments.out, f"{detector.model.name} at confidence {arguments.confidence}")
-    print(f"{source.name}: {counted(survey.frames, 'frame')}")
-    print(f"  {'class':<20}{'individuals':>12}{'MaxN':>6}" if survey.individuals else "  No individuals were found.")
-    for name, count in zip(survey.names, writer.counts, strict=True):
-        if count.individuals:
-            print(f"  {name:<20}{count.individuals:>12}{count.max_n:>6}")
-    print(f"Check the counts in {arguments.out / 'report.html'}")
+    source, detector = shared.load_source(arguments), shared.load_detector(arguments)
+    options = shared.given(arguments, "merge", "min_frames", "position_topic", "overwrite")
+    with progress(None, source.count) as bar:
+        result = survey(source, arguments.out, detector=detector, on_frame=bar.update, **options)
+    seen = {name: count for name, count in result.counts.items() if count.individuals}
+    print(f"{source.name}: {counted(result.frames, 'frame')}")
+    print(f"  {'class':<20}{'individuals':>12}{'MaxN':>6}" if seen else "  No individuals were found.")
+    for name, count in seen.items():
+        print(f"  {name:<20}{count.individuals:>12}{count.max_n:>6}")
+    print(f"Check the counts in {result.report}")

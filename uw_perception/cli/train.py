@@ -13,31 +13,35 @@ out. Training starts from a shipped model, so a few hundred images and some minu
 from __future__ import annotations
 
 import argparse
-import dataclasses
+import contextlib
 import logging
 import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli import destinations
 from uw_perception.cli.terminal import progress
 from uw_perception.core.defaults import DEFAULT_MODEL
-from uw_perception.core.errors import ConfigError
 
-if TYPE_CHECKING:
-    from uw_perception.training.checkpoint import RunState
-
-_RECIPE_OPTIONS = ("start", "architecture", "epochs", "minutes", "batch", "image_size", "patience", "seed", "box_loss")
+_RECIPE_OPTIONS = (
+    "recipe",
+    "model",
+    "architecture",
+    "epochs",
+    "minutes",
+    "batch",
+    "image_size",
+    "patience",
+    "seed",
+    "box_loss",
+)
+_DATA_OPTIONS = ("labels", "topic", "truth_topic", "match", "classes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="PATH", help="a dataset, or a bag or video with labels")
-    parser.add_argument(
-        "--out", type=destinations.out_folder, required=True, metavar="DIR", help="a new folder for the run"
-    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the run")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out from its last checkpoint")
     parser.add_argument(
         "--recipe",
@@ -45,7 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--model",
-        dest="start",
         metavar="MODEL",
         help=f"the starting weights: a shipped model, a file or `random` (default: {DEFAULT_MODEL})",
     )
@@ -91,75 +94,34 @@ class _Bars:
         self._bar.close()
 
 
-def _absolute(path: str | Path | None) -> str | None:
-    return None if path is None else os.path.abspath(path) if os.path.exists(path) else str(path)
-
-
-def _resumed(state: RunState, arguments: argparse.Namespace, given: dict[str, Any]) -> RunState:
-    """The checkpoint's settings hold. The first command may be repeated, and the data may have moved."""
-    from uw_perception.training.recipe import load_recipe
-
-    if arguments.recipe:
-        asked = dataclasses.asdict(load_recipe(arguments.recipe, given))
-        given = {name: value for name, value in asked.items() if value or name != "image_size"}
-    if changed := [
-        name
-        for name, value in given.items()
-        if name not in ("start", "architecture") and value != getattr(state.recipe, name)
-    ]:
-        raise ConfigError(
-            f"This run has {changed[0]} {getattr(state.recipe, changed[0])}, which cannot change. "
-            "Start a new run from its model."
-        )
-    moved = {name: _absolute(getattr(arguments, name)) for name in ("data", "labels") if getattr(arguments, name)}
-    return dataclasses.replace(state, data=dataclasses.replace(state.data, **moved))  # type: ignore[arg-type]
-
-
-def run(arguments: argparse.Namespace) -> int:
-    if not (arguments.data or arguments.resume):
-        raise ConfigError("Give the labelled images with --data, or continue a run with --resume.")
+def run(arguments: argparse.Namespace) -> None:
     leads = os.environ.get("RANK", "0") == "0"
     logging.getLogger("uw_perception").setLevel(logging.INFO if leads else logging.ERROR)
-    for chatty in ("inference", "subprocesses"):
+    for chatty in ("inference", "system.subprocesses"):
         logging.getLogger(f"uw_perception.{chatty}").setLevel(logging.WARNING)
 
-    from uw_perception.training import workflow
-    from uw_perception.training.checkpoint import FILE_NAME, load_checkpoint
-    from uw_perception.training.data.dataset import DataOptions
-    from uw_perception.training.recipe import load_recipe
-    from uw_perception.training.trainer import BEST
+    from uw_perception.system.hardware import reuse_large_buffers
+    from uw_perception.training import train
+    from uw_perception.training.checkpoint import FILE_NAME
 
-    given = {name: value for name in _RECIPE_OPTIONS if (value := getattr(arguments, name)) is not None}
-    tensors = None
-    if arguments.resume:
-        state, tensors = load_checkpoint(arguments.out)
-        state = _resumed(state, arguments, given)
-    else:
-        data = DataOptions(
-            str(_absolute(arguments.data)),
-            _absolute(arguments.labels),
-            arguments.topic,
-            arguments.truth_topic,
-            arguments.match,
-            dict(arguments.class_map),
-            arguments.classes,
-        )
-        state = workflow.new_run(load_recipe(arguments.recipe or "default", given), data)
-    bars = _Bars(leads)
-    try:
-        metrics = workflow.train(
-            arguments.out, state, tensors, bars, device=arguments.device, compiled=arguments.compile
-        )
-    except KeyboardInterrupt:
-        if (arguments.out / FILE_NAME).exists():
-            print(f"\nContinue with: uw-perception train --out {shlex.quote(str(arguments.out))} --resume")
-        raise
-    finally:
-        bars.close()
-    if metrics:
-        print(
-            f"{arguments.out / BEST}: mAP50 {100 * metrics['map50']:.1f}, "
-            f"mAP50-95 {100 * metrics['map50_95']:.1f} (COCO, validation images)"
-        )
+    reuse_large_buffers(largest=2**30, spare=2**31 - 1)
+    options = shared.given(arguments, "resume", "device", *_RECIPE_OPTIONS, *_DATA_OPTIONS)
+    with contextlib.closing(_Bars(leads)) as bars:
+        try:
+            result = train(
+                arguments.data,
+                arguments.out,
+                class_map=dict(arguments.class_map),
+                compiled=arguments.compile,
+                display=bars,
+                **options,
+            )
+        except KeyboardInterrupt:
+            if (arguments.out / FILE_NAME).exists():
+                print(f"\nContinue with: uw-perception train --out {shlex.quote(str(arguments.out))} --resume")
+            raise
+    if result.evaluation:
+        (scores,) = result.evaluation.models
+        figures = f"mAP50 {100 * scores.map50:.1f}, mAP50-95 {100 * scores.map50_95:.1f}"
+        print(f"{result.model}: {figures} (COCO, validation images)")
         print(f"See report.html, curves.png and batch.jpg in {arguments.out}")
-    return 0

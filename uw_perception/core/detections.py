@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from uw_perception.core.drawing import Colour, class_colour, write_text
+from uw_perception.core.errors import ConfigError
 from uw_perception.core.frames import Image
 
 
@@ -23,6 +25,7 @@ class Detections:
         class_ids: (N,) indices into `names`.
         names: Every class of the model or dataset, not only those present.
         track_ids: (N,) each box's individual, or -1 where it has none; None without tracking.
+        data: Further arrays by name, each with a row for every box. They follow the boxes through indexing.
     """
 
     xyxy: NDArray[np.float32]
@@ -30,6 +33,7 @@ class Detections:
     class_ids: NDArray[np.intp]
     names: tuple[str, ...]
     track_ids: NDArray[np.intp] | None = None
+    data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -54,6 +58,14 @@ class Detections:
         """The same boxes in a resized picture."""
         return replace(self, xyxy=(self.xyxy * (np.array(to_wh * 2) / (from_wh * 2))).astype(np.float32))
 
+    def with_data(self, **arrays: ArrayLike) -> Detections:
+        """The same boxes, with these arrays added to `data`."""
+        added = {name: np.asarray(values) for name, values in arrays.items()}
+        for name, array in added.items():
+            if array.shape[:1] != (len(self),):
+                raise ConfigError(f"{name} has the shape {array.shape}, but needs a row for each of {len(self)} boxes.")
+        return replace(self, data={**self.data, **added})
+
     def __len__(self) -> int:
         return len(self.scores)
 
@@ -61,7 +73,8 @@ class Detections:
         """Some of the boxes. A single number gives a `Detections` of one."""
         rows = np.array([rows]) if isinstance(rows, (int, np.integer)) else rows
         track_ids = None if self.track_ids is None else self.track_ids[rows]
-        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], self.names, track_ids)
+        data = {name: array[rows] for name, array in self.data.items()}
+        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], self.names, track_ids, data)
 
     def __iter__(self) -> Iterator[tuple[list[float], float, str]]:
         """Yield `(xyxy, score, class name)` as plain Python values."""
@@ -122,12 +135,19 @@ def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(spellings.values())
 
 
-def box_iou(a_xyxy: NDArray[np.float32], b_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Intersection over union of every pair: (N, 4) and (M, 4) give (N, M)."""
+def box_areas(xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
+
+
+def box_intersections(a_xyxy: NDArray[np.float32], b_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The area that each pair shares: (N, 4) and (M, 4) give (N, M)."""
     # One plane a coordinate: numpy is several times slower on a short last axis.
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a_xyxy.T[..., None], np.ascontiguousarray(b_xyxy.T)
-    overlap = (np.minimum(ax2, bx2) - np.maximum(ax1, bx1)).clip(0) * (
-        np.minimum(ay2, by2) - np.maximum(ay1, by1)
-    ).clip(0)
-    areas = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1)
-    return np.asarray(overlap / np.maximum(areas - overlap, 1e-9), np.float32)
+    width, height = np.minimum(ax2, bx2) - np.maximum(ax1, bx1), np.minimum(ay2, by2) - np.maximum(ay1, by1)
+    return np.asarray(width.clip(0) * height.clip(0))
+
+
+def box_iou(a_xyxy: NDArray[np.float32], b_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Intersection over union of every pair: (N, 4) and (M, 4) give (N, M)."""
+    shared = box_intersections(a_xyxy, b_xyxy)
+    return np.asarray(shared / np.maximum(box_areas(a_xyxy)[:, None] + box_areas(b_xyxy) - shared, 1e-9), np.float32)

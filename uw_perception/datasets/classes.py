@@ -33,7 +33,7 @@ class ClassMatch:
     def apply(self, boxes: Detections) -> Detections:
         """The boxes of the scored classes, numbered as in `names`."""
         class_ids = np.array([self._index.get(self._key(name), -1) for name in boxes.names], np.intp)[boxes.class_ids]
-        return Detections(boxes.xyxy, boxes.scores, class_ids, self.names)[class_ids >= 0]
+        return Detections(boxes.xyxy, boxes.scores, class_ids, self.names, data=boxes.data)[class_ids >= 0]
 
     def unscored(self, detector_names: Iterable[str]) -> list[str]:
         return [name for name in detector_names if self._key(name) not in self._index]

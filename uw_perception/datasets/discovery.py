@@ -21,6 +21,7 @@ from uw_perception.sources.source import Source
 from uw_perception.sources.splits import dataset_yaml
 from uw_perception.sources.stills import Stills
 from uw_perception.sources.synthetic import SyntheticDive
+from uw_perception.system.outputs import Inputs
 
 _SUFFIXES = (".txt", ".xml", ".json")
 _TRUTH_WORD = re.compile(r"truth|label|annotation|(^|[/_])gt($|[/_])")
@@ -111,3 +112,9 @@ def open_ground_truth(
     for note in found.notes:
         source.note(note)
     return join(source, found, match, map(stills.name_of, stills.files) if stills else ())
+
+
+def label_inputs(source: Source, labels: Path | None) -> Inputs:
+    """The source's inputs, and where `open_ground_truth` looks for their labels."""
+    places = [labels] if labels else [folder for folder, _ in source.inputs.folders if isinstance(source, Stills)]
+    return source.inputs | Inputs(places, [(place, _SUFFIXES) for place in places])

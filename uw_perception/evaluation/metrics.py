@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArra
     background = len(frames[0].truth.names)
     matrix = np.zeros((background + 1, background + 1), np.intp)
     for frame in frames:
-        found = frame.found[frame.found.scores > confidence]
+        found = frame.published[frame.published.scores > confidence]
         found = found[np.argsort(-found.scores, kind="stable")]
         ious, true_ids = box_iou(found.xyxy, frame.truth.xyxy), frame.truth.class_ids
         free, placed = np.ones(len(true_ids), bool), np.zeros(len(found), bool)
@@ -88,6 +88,7 @@ def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArra
 
 
 def score(run: Run, *, confidence: float, timed: bool) -> Scores:
+    """Average precision counts every box, as COCO does. The other figures count those that the node would publish."""
     frames, names = run.frames, run.frames[0].truth.names
     table, classes = coco_scorer.precision_table(frames), coco_scorer.matches(frames)
     blocks = bootstrap.block_count(
@@ -96,6 +97,8 @@ def score(run: Run, *, confidence: float, timed: bool) -> Scores:
     resamples = (
         bootstrap.resampled_map(classes, bootstrap.draw_blocks(blocks)) if blocks >= bootstrap.MIN_BLOCKS else None
     )
+    if any("distinct" in frame.found.data for frame in frames):
+        classes = coco_scorer.matches([replace(frame, found=frame.published) for frame in frames])
     notes = list(run.notes)
     if max(match.objects.max() for match in classes) > coco_scorer.MAX_PER_CLASS:
         notes.append(f"Some frames have over {coco_scorer.MAX_PER_CLASS} objects of a class; COCO credits no more.")

@@ -18,7 +18,6 @@ from uw_perception.imaging.annotation import annotate
 from uw_perception.outputs.coco import coco_file
 from uw_perception.outputs.pages import jpeg_uri, write_page
 from uw_perception.sources.source import Source
-from uw_perception.system.files import atomic_path
 
 WORST_FRAMES = 6
 _PICTURE_SIZE = 800
@@ -39,7 +38,7 @@ def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
         scored = scores.run.frames[position]
         picture = frames[scored.index].load(_PICTURE_SIZE)
         image = annotate(picture, scored.truth, _PICTURE_SIZE, enlarge=True, colour=_TRUTH_COLOUR, as_truth=True)
-        confident = scored.found[scored.found.scores > scores.summary["confidence"]]
+        confident = scored.published[scored.published.scores > scores.summary["confidence"]]
         confident.draw_on(image, scored.size_wh, colour=_FOUND_COLOUR)
         seconds = (scored.time_ns - scores.run.frames[0].time_ns) / NANOSECONDS
         items.append(
@@ -70,13 +69,16 @@ def summarise(truth: GroundTruth, all_scores: Sequence[Scores]) -> dict[str, Any
     }
 
 
+def result_names(detectors: int) -> list[str]:
+    """The files of an evaluation, those with each detector's boxes first."""
+    further = (f"detections-{number}.json" for number in range(2, detectors + 1))
+    return ["detections.json", *further, "metrics.json", "report.html"]
+
+
 def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], metrics: dict[str, Any]) -> None:
-    with atomic_path(folder / "metrics.json") as scratch:
-        scratch.write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n")
-    for outdated in folder.glob("detections-[2-9].json"):
-        outdated.unlink()
-    for number, scores in enumerate(all_scores, 1):
-        name = "detections.json" if number == 1 else f"detections-{number}.json"
+    """Write the `result_names` into an empty folder."""
+    (folder / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+    for name, scores in zip(result_names(len(all_scores)), all_scores, strict=False):
         with coco_file(folder / name, scores.run.frames[0].truth.names) as add:
             for frame in scores.run.frames:
                 add(frame.index, frame.name, frame.stamp_ns, frame.size_wh, frame.found)
@@ -92,7 +94,7 @@ def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], me
         }
         for scores in all_scores
     ]
-    fall = charts.degradation(all_scores) if "degradation" in metrics else None
+    fall = charts.degradation(all_scores) if all("degradation" in one.summary for one in all_scores) else None
     write_page(
         folder / "report.html",
         "evaluation.html",

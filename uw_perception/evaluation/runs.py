@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import SourceError
@@ -15,7 +16,8 @@ from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.datasets.label import Label
 from uw_perception.inference.detector import Detector
 from uw_perception.messages.layouts import DETECTIONS
-from uw_perception.pipeline.batches import detect_source
+from uw_perception.pipeline.merge import distinct
+from uw_perception.pipeline.processor import FrameProcessor
 from uw_perception.sources.bags.camera import BagCamera
 from uw_perception.sources.source import usable_frames
 
@@ -25,6 +27,8 @@ _CUT_ABOVE = 0.01
 
 @dataclass(frozen=True, slots=True)
 class ScoredFrame:
+    """One labelled frame. `found` has all that mAP scores; those of its boxes that the node would merge are marked."""
+
     index: int
     name: str
     stamp_ns: int
@@ -33,6 +37,16 @@ class ScoredFrame:
     truth: Detections
     crowds: Detections
     found: Detections
+
+    @property
+    def published(self) -> Detections:
+        """The boxes that the node would publish, at a low enough confidence."""
+        return self.found[self.found.data["distinct"]] if "distinct" in self.found.data else self.found
+
+
+def marking_repeats(found: Detections, merge: bool) -> Detections:
+    """The same boxes, marked for `ScoredFrame.published`."""
+    return found.with_data(distinct=distinct(found)) if merge else found
 
 
 @dataclass
@@ -48,7 +62,14 @@ class Run:
 class EvaluationPass:
     """One pass over a source: `frames` hands out frames, and `add` takes what was found in each."""
 
-    def __init__(self, truth: GroundTruth, classes: ClassMatch, on_frame: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self,
+        truth: GroundTruth,
+        classes: ClassMatch,
+        on_frame: Callable[[], object] = lambda: None,
+        until_stopped: Callable[[Iterable[Any]], Iterator[Any]] = iter,
+    ) -> None:
+        self._until_stopped = until_stopped
         self.source = truth.source
         self._truth, self._classes, self._on_frame = truth, classes, on_frame
         self._waiting: dict[int, tuple[Label, str, int, int]] = {}
@@ -61,7 +82,7 @@ class EvaluationPass:
 
     def frames(self, *, unlabelled_too: bool = False) -> Iterator[Frame]:
         blind = [(name, names, set(self._classes.undetectable(names))) for name, names in self._detectors]
-        for frame, label in self._truth.frames():
+        for frame, label in self._until_stopped(self._truth.frames()):
             self._on_frame()
             if label is not None:
                 self._waiting[frame.index] = label, frame.name, frame.stamp_ns, frame.time_ns
@@ -90,13 +111,19 @@ class EvaluationPass:
 
 
 def run_model(
-    detector: Detector, pairing: EvaluationPass, alter: Callable[[Frame], Frame] = lambda frame: frame
+    detector: Detector,
+    pairing: EvaluationPass,
+    alter: Callable[[Frame], Frame] = lambda frame: frame,
+    *,
+    merge: bool = False,
 ) -> Run:
+    """Detect in each labelled frame, after `alter` has changed it."""
     model, count = detector.model, 0
     pairing.expect(model.name, model.class_names)
     started = time.perf_counter()
-    for frame, picture, found in detect_source(detector, pairing.source, map(alter, pairing.frames())):
-        pairing.add(frame.index, picture.size_wh, found)
+    processor = FrameProcessor(detector, merge=False, tracking=False)
+    for frame, picture, found in processor.process_source(pairing.source, map(alter, pairing.frames())):
+        pairing.add(frame.index, picture.size_wh, marking_repeats(found, merge))
         count += 1
     details = {
         "backend": str(detector.backend),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import logging
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -17,8 +19,8 @@ from uw_perception.core.errors import BackendError, ConfigError, FrameError
 from uw_perception.core.frames import Image, Picture
 from uw_perception.inference import postprocess
 from uw_perception.inference.backends import selection
-from uw_perception.inference.backends.base import Logits, Runner, Shape
-from uw_perception.inference.devices import resolve_device
+from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
+from uw_perception.inference.backends.forked import ForkedBackend
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.inference.postprocess import Floats, NotFiniteError, Thresholds
 from uw_perception.networks.model_file import ModelFile, open_model
@@ -28,6 +30,20 @@ from uw_perception.system.subprocesses import torch_process
 log = logging.getLogger(__name__)
 
 MAX_SHAPES = 12
+
+_detectors: weakref.WeakSet[Detector] = weakref.WeakSet()
+_selected_in: set[int] = set()  # this process's id, and those of the processes that it was forked from
+
+
+def _after_fork() -> None:
+    for detector in _detectors:
+        detector._lock = threading.Lock()
+        # Freeing the parent's back end would wait for threads that this process does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([detector.backend, *detector._runners.values()]))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Detector:
@@ -50,10 +66,9 @@ class Detector:
                 f"image_size must be from {IMAGE_SIZE_RANGE[0]} to {IMAGE_SIZE_RANGE[1]}, not {self.image_size}."
             )
         self.thresholds = thresholds
-        problems: list[str] = []
-        self.device = resolve_device(device, problems)
         self._lock = threading.Lock()
-        self._select(selection.candidates(model, self.device, backend, precision), problems)
+        self._select(device, backend, precision, [])
+        _detectors.add(self)
 
     @classmethod
     def load(
@@ -83,8 +98,14 @@ class Detector:
                 thresholds=thresholds,
             )
 
-    def _select(self, candidates: list[tuple[str, str]], problems: list[str]) -> None:
-        self.backend, runners = selection.first_that_agrees(self.model, self.device, candidates, problems)
+    def _select(self, device: str, backend: str, precision: str, problems: list[str]) -> None:
+        _selected_in.add(os.getpid())
+        if len(_selected_in) > 1:
+            self.backend: Backend = ForkedBackend(self.model, device, backend, precision)
+            runners: list[Runner] = []
+        else:
+            self.backend, runners = selection.select(self.model, device, backend, precision, problems)
+        self.device, self._pid = self.backend.device, os.getpid()
         self._runners: OrderedDict[Shape, Runner] = OrderedDict({runner.shape: runner for runner in runners})
         log.info("%s runs with %s.", self.model.name, self.backend)
 
@@ -141,7 +162,7 @@ class Detector:
 
     def detect_batch(self, images: Sequence[Image | Picture]) -> list[Detections]:
         """Detect in pictures of any sizes. Those of one shape run together, which is faster."""
-        pictures = [image if isinstance(image, Picture) else _checked(image) for image in images]
+        pictures = list(map(as_picture, images))
         with self._lock:
             try:
                 return self._detect(pictures)
@@ -151,7 +172,7 @@ class Detector:
 
     def logits(self, image: Image) -> Logits:
         """The network's raw outputs for one picture, by which back ends can be compared."""
-        picture = _checked(image)
+        picture = as_picture(image)
         with self._lock:
             runner = self._runner(self._shape(picture.size_wh))
             self.letterbox(picture.size_wh).draw(picture.pixels, runner.canvas[0])
@@ -163,8 +184,7 @@ class Detector:
         if self.backend.precision == "fp32":
             raise BackendError(f"{problem}: the model or the device is faulty.")
         log.warning("%s; changing to fp32.", problem)
-        pairs = selection.candidates(self.model, self.device, self.backend.name, "fp32")
-        self._select(pairs, [*self.backend.problems, problem])
+        self._select(self.device, self.backend.name, "fp32", [*self.backend.problems, problem])
 
     def _keep(self, runner: Runner) -> None:
         self._runners[runner.shape] = runner
@@ -173,6 +193,8 @@ class Detector:
         release_free_pages()
 
     def _runner(self, shape: Shape) -> Runner:
+        if self._pid != os.getpid():
+            self._select(self.device, self.backend.name, self.backend.precision, [])
         if shape not in self._runners:
             self._keep(self.backend.runner(shape))
         self._runners.move_to_end(shape)
@@ -205,7 +227,10 @@ class Detector:
         return found[np.flatnonzero(in_frame & allowed[found.class_ids])[: thresholds.max_detections]]
 
 
-def _checked(image: Image) -> Picture:
+def as_picture(image: Image | Picture) -> Picture:
+    """A caller's array, checked."""
+    if isinstance(image, Picture):
+        return image
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
         given = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
         raise FrameError(

@@ -98,6 +98,6 @@ def free_device_memory() -> None:
     gc.collect()
     release_free_pages()
     if "torch" in sys.modules:
-        from uw_perception.inference.backends.graph_pool import release_cached_memory
+        from uw_perception.inference.graph_pool import release_cached_memory
 
         release_cached_memory()

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from uw_perception.core.detections import Detections
 from uw_perception.messages.layouts import LABEL_INFO, typestore
@@ -46,10 +45,9 @@ def detections_message(detections: Detections, header: Any) -> Any:
     return _array("Detection2D", detections, boxes, [_pose(0.0, 0.0, 0.0)] * len(detections), header)
 
 
-def detections_3d_message(
-    detections: Detections, centres: NDArray[np.float64], sizes: NDArray[np.float64], header: Any
-) -> Any:
-    """A `Detection3DArray` from (N, 3) centres and (N, 2) sizes. One view gives no thickness, so that is 0."""
+def detections_3d_message(detections: Detections, header: Any) -> Any:
+    """A `Detection3DArray` of located boxes. One view gives no thickness, so that is 0."""
+    centres, sizes = detections.data["position"], detections.data["size"]
     box, vector = (typestore().types[name] for name in ("vision_msgs/msg/BoundingBox3D", "geometry_msgs/msg/Vector3"))
     poses = [_pose(*centre) for centre in centres.tolist()]
     boxes = (box(pose, vector(width, height, 0.0)) for pose, (width, height) in zip(poses, sizes.tolist(), strict=True))

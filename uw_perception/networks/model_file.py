@@ -27,7 +27,7 @@ MAX_CLASSES = 10_000
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model's description. `sha256` is that of the user's file, which for a `.pt` is not the one at `path`."""
+    """A model's description. `origin` and `sha256` are the user's file, which for a `.pt` is not the one at `path`."""
 
     name: str
     path: Path
@@ -39,6 +39,7 @@ class ModelFile:
     provenance: dict[str, Any]
     int8_ranges: dict[str, tuple[float, float]]
     content_sha256: str
+    origin: Path
 
     def content(self) -> bytes:
         """The bytes at `path`, provided that they are still the ones described here."""
@@ -66,7 +67,7 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _describe(path: Path, name: str, sha256: str, content_sha256: str) -> ModelFile:
+def _describe(path: Path, origin: Path, sha256: str, content_sha256: str) -> ModelFile:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -81,7 +82,8 @@ def _describe(path: Path, name: str, sha256: str, content_sha256: str) -> ModelF
         if description["format_version"] > FORMAT_VERSION:
             raise ModelError(f"its format version is {description['format_version']}. Upgrade uw_perception.")
         model = ModelFile(
-            name=name,
+            name=origin.stem,
+            origin=origin,
             path=path,
             sha256=sha256,
             architecture=dict(description["architecture"]),
@@ -113,9 +115,9 @@ def open_model(name_or_path: str | os.PathLike[str]) -> ModelFile:
         if content.startswith(b"version https://git-lfs"):
             raise ModelError("it is a Git LFS pointer, not the weights. Run `git lfs pull`.")
         if not is_ultralytics_file(path):
-            return _describe(path.absolute(), path.stem, sha256, sha256)
+            return _describe(path.absolute(), path.absolute(), sha256, sha256)
         convert = functools.partial(call_with_torch, "uw_perception.networks.ultralytics_file:convert", path)
         converted = keep(cached((sha256, FORMAT_VERSION), ".safetensors", convert))
-        return _describe(converted, path.stem, sha256, hashlib.sha256(converted.read_bytes()).hexdigest())
+        return _describe(converted, path.absolute(), sha256, hashlib.sha256(converted.read_bytes()).hexdigest())
     except (ModelError, OSError) as error:
         raise ModelError(f"Cannot use the model {name_or_path}: {error}") from error

@@ -1,20 +1,27 @@
-"""Ultralytics' own layers. Importing it cuts torch and OpenCV down to one thread, which is undone here."""
+"""Ultralytics' own layers. Importing it changes settings of the whole process, which is undone here."""
 
 import contextlib
 import os
 import sys
 
 import cv2
+import numpy as np
+import PIL.Image
 import torch
 
-_torch_threads, _opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
-os.environ.setdefault("OMP_NUM_THREADS", str(_torch_threads))
+from uw_perception.system.host import offline_imports
 
-with contextlib.redirect_stdout(sys.stderr):  # its first import prints a notice
+_opencv_threads, _open_image, _save = cv2.getNumThreads(), PIL.Image.open, torch.save
+_print_options = dict(vars(torch._tensor_str.PRINT_OPTS))
+
+with offline_imports(), np.printoptions(), contextlib.redirect_stdout(sys.stderr):  # its first import prints a notice
+    os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or it would choose 1
     from ultralytics.nn.modules import SPPF, C2f, Conv, RepConv
     from ultralytics.nn.tasks import DetectionModel
     from ultralytics.utils.torch_utils import initialize_weights
 
 cv2.setNumThreads(_opencv_threads)
+PIL.Image.open, torch.save = _open_image, _save
+torch.set_printoptions(**_print_options)
 
 __all__ = ["SPPF", "C2f", "Conv", "DetectionModel", "RepConv", "initialize_weights"]

@@ -18,23 +18,29 @@ from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_message, label_info_message
 from uw_perception.messages.layouts import make_header, serialize, typestore
-from uw_perception.outputs.writers import Write
+from uw_perception.outputs.writers import Write, single_file
 from uw_perception.sources.bags.camera import NAME_TOPIC
 from uw_perception.sources.camera_messages import FRAME_ID, camera_message
 from uw_perception.sources.stills import RATE
+from uw_perception.system.outputs import Inputs, ResultSet
 
 CAMERA = "/camera"
 TRUTH_TOPIC = f"{CAMERA}/ground_truth"
+_BAG_FOLDER = ResultSet("make-bag", ("*.mcap", "metadata.yaml"), exclusive=True)
 _START_NS = NANOSECONDS  # a stamp of zero means "no time" in ROS
 
 
 @contextmanager
-def bag_file(path: Path) -> Iterator[Callable[[str, int, Any], None]]:
-    """Yields `add(topic, time_ns, message)`. A `path` that ends in `.mcap` becomes a bare file, any other a folder."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def bag_file(path: Path, name: str | None = None) -> Iterator[Callable[[str, int, Any], None]]:
+    """Write a bag, yielding `add(topic, time_ns, message)`.
+
+    A `path` that ends in `.mcap` becomes a bare file. Any other is a folder, whose file is called `name` or like it.
+    """
     bare = path.suffix.lower() == ".mcap"
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        folder = Path(scratch, path.name)
+    home = path.parent if bare else path
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home, prefix=f"{path.stem}-") as scratch:  # rosbags wants a new folder
+        folder = Path(scratch, name or path.name)
         connections: dict[str, Any] = {}
         with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as bag:  # Humble cannot read version 9
 
@@ -44,7 +50,8 @@ def bag_file(path: Path) -> Iterator[Callable[[str, int, Any], None]]:
                 bag.write(connections[topic], time_ns, serialize(message))
 
             yield add
-        (next(folder.glob("*.mcap")) if bare else folder).replace(path)
+        for file in folder.glob("*.mcap" if bare else "*"):
+            file.replace(path if bare else path / file.name)
 
 
 @contextmanager
@@ -62,16 +69,29 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
 
 
 def write_labelled_bag(
-    truth: GroundTruth, path: Path, *, compressed: bool, size_wh: tuple[int, int] | None, rate: float | None
-) -> Iterator[bool]:
-    """Write frame by frame, yielding whether each has labels. Without `rate`, a timed source keeps its spacing."""
+    truth: GroundTruth,
+    path: Path,
+    inputs: Inputs,
+    *,
+    compressed: bool = True,
+    size_wh: tuple[int, int] | None = None,
+    rate: float | None = None,
+    overwrite: bool = False,
+    on_frame: Callable[[], object] = lambda: None,
+) -> tuple[int, int]:
+    """Write a bag with ground truth, and return its numbers of frames and of labelled frames.
+
+    Without `rate`, a timed source keeps its spacing.
+    """
     source, first_ns = truth.source, None
     rate = rate or (None if source.timed else RATE)
     as_message = functools.partial(camera_message, compressed=compressed, size_wh=size_wh)
-    with bag_file(path) as add:
+    frames = labelled = 0
+    destination = single_file if path.suffix.lower() == ".mcap" else _BAG_FOLDER.output
+    with destination(path, inputs, overwrite=overwrite) as output, bag_file(output.path, path.resolve().name) as add:
         classes = label_info_message(truth.names, 0.0, make_header(_START_NS, FRAME_ID))
         add(f"{TRUTH_TOPIC}/{topics.LABEL_INFO}", _START_NS, classes)
-        for frame, label, (image, source_wh) in truth.decoded_frames(as_message):
+        for frame, label, (image, source_wh) in output.until_stopped(truth.decoded_frames(as_message)):
             first_ns = frame.time_ns if first_ns is None else first_ns
             stamp = _START_NS + (round(frame.index * NANOSECONDS / rate) if rate else frame.time_ns - first_ns)
             image.header = make_header(stamp, FRAME_ID)
@@ -84,4 +104,6 @@ def write_labelled_bag(
                     source.note("Detection2DArray cannot mark COCO's crowd regions, so they were left out.")
                 objects = fitted.objects.scaled(source_wh, size_wh or source_wh)
                 add(TRUTH_TOPIC, stamp, detections_message(objects, image.header))
-            yield label is not None
+            frames, labelled = frames + 1, labelled + (label is not None)
+            on_frame()
+    return frames, labelled

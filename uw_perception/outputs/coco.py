@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from uw_perception.core.detections import Detections
+from uw_perception.datasets.formats.coco import MODEL_LABELLED
 from uw_perception.outputs.writers import Write
-from uw_perception.system.files import atomic_path
 
 AddImage = Callable[[int, str, int, tuple[int, int], Detections], None]
 
@@ -25,12 +25,11 @@ def coco_file(path: Path, class_names: Sequence[str], *, as_labels: str | None =
     """
     ids = itertools.count(1)
     with (
-        atomic_path(path) as scratch,
-        scratch.open("w") as file,
-        tempfile.TemporaryFile("w+", dir=scratch.parent) as boxes,
+        path.open("w") as file,
+        tempfile.TemporaryFile("w+", dir=path.parent) as boxes,
     ):
         categories = [{"id": number, "name": name} for number, name in enumerate(class_names, 1)]
-        info = {"description": as_labels} if as_labels else {}
+        info = {"description": as_labels or MODEL_LABELLED}
         file.write(f'{{"info": {json.dumps(info)},\n"categories": {json.dumps(categories)},\n"images": [')
         ending = '"segmentation": []' if as_labels else '"score": {:.8g}'
         separators = {stream: itertools.chain(["\n"], itertools.repeat(",\n")) for stream in (file, boxes)}

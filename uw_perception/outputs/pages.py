@@ -10,7 +10,6 @@ import jinja2
 from uw_perception import __version__
 from uw_perception.core.frames import Image
 from uw_perception.imaging.codecs import encode_jpeg
-from uw_perception.system.files import atomic_path
 
 
 def data_uri(media_type: str, data: bytes) -> str:
@@ -29,5 +28,4 @@ def write_page(path: Path, template: str, **values: object) -> None:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["percent"] = percent
-    with atomic_path(path) as scratch:
-        scratch.write_text(environment.get_template(template).render(version=__version__, **values), "utf-8", "replace")
+    path.write_text(environment.get_template(template).render(version=__version__, **values), "utf-8", "replace")

@@ -14,7 +14,6 @@ from uw_perception.core.frames import Frame, Image, Picture
 from uw_perception.imaging.annotation import annotate
 from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.outputs.writers import Write
-from uw_perception.system.files import atomic_path
 
 
 def full_annotated(frame: Frame, picture: Picture, detections: Detections) -> Image:
@@ -24,8 +23,7 @@ def full_annotated(frame: Frame, picture: Picture, detections: Detections) -> Im
 
 def write_picture(path: Path, image: Image) -> None:
     """In the format that the name's ending says."""
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(cv2.imencode(path.suffix.lower(), image)[1].tobytes())
+    path.write_bytes(cv2.imencode(path.suffix.lower(), image)[1].tobytes())
 
 
 @contextmanager
@@ -43,11 +41,10 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
 
 @contextmanager
 def folder_writer(folder: Path, _class_names: Sequence[str]) -> Iterator[Write]:
-    folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
 
     def write(frame: Frame, picture: Picture, detections: Detections) -> None:
-        stem = Path(frame.name).stem  # a name from a bag must not choose the folder
+        stem = Path(frame.name).stem.lstrip(".") or "frame"  # a name from a bag must not choose the folder
         while stem in taken:
             stem += f"_{frame.index}"
         taken.add(stem)

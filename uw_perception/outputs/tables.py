@@ -10,7 +10,6 @@ from pathlib import Path
 from uw_perception.core.detections import Detections
 from uw_perception.core.frames import NANOSECONDS, Frame, Picture
 from uw_perception.outputs.writers import Write
-from uw_perception.system.files import atomic_path
 
 DETECTION_COLUMNS = ("frame", "time", "image", "class", "score", "x1", "y1", "x2", "y2")
 
@@ -23,7 +22,7 @@ def _inert(cell: object) -> object:
 @contextmanager
 def csv_file(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Sequence[object]], None]]:
     """Yields a function that writes one row."""
-    with atomic_path(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="replace") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         table = csv.writer(file)
 
         def add(row: Sequence[object]) -> None:

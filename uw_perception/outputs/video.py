@@ -16,7 +16,6 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.frames import Frame, Image, Picture
 from uw_perception.outputs.pictures import full_annotated
 from uw_perception.outputs.writers import Write
-from uw_perception.system.files import atomic_path
 
 _TICK = Fraction(1, 1000)
 
@@ -31,7 +30,7 @@ def _fitted(image: Image, width: int, height: int) -> Image:
 
 @contextmanager
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
-    with atomic_path(path) as scratch, av.open(str(scratch.absolute()), "w") as container:
+    with av.open(str(path.absolute()), "w") as container:
         stream: Any = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "23"})
         codec = stream.codec_context
         codec.time_base, codec.thread_type = _TICK, "AUTO"

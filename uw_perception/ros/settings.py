@@ -81,6 +81,7 @@ class Settings:
     )
     max_detections: int = _live(defaults.MAX_DETECTIONS, "The most boxes in one frame", (1, 10_000))
     classes: tuple[str, ...] = _live((), "The class names to keep; empty means all")
+    merge: bool = _live(True, "Keep one box for each animal")
     tracking: bool = _live(True, "Fill each detection's id with its track")
     first_track_id: int = _fixed(1, "The lowest track id; the launch file raises it for a restart", (1, 10**15))
     depth_topics: tuple[str, ...] = _fixed((), "For each camera, a registered depth image or `none`")

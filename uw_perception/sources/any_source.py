@@ -10,6 +10,7 @@ from uw_perception.sources.files import IMAGE_SUFFIXES, bag_files
 from uw_perception.sources.source import Source
 from uw_perception.sources.splits import find_splits, split_name
 from uw_perception.sources.stills import Stills
+from uw_perception.system.outputs import Inputs
 
 SYNTHETIC = "synthetic"
 
@@ -62,10 +63,15 @@ def open_source(
         return _stills(path, split, preferred_split)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         image = Stills(path.parent, [path])
-        image.name = path.name
+        image.name, image.inputs = path.name, Inputs([path])
         return image
     if path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz")):
         raise SourceError(f"{path} is an archive. Unpack it first.")
     from uw_perception.sources.video import Video
 
     return Video(path)
+
+
+def as_source(source: Source | str | os.PathLike[str], preferred_split: str | None = None) -> Source:
+    """A source that is open already, or the one at a path."""
+    return source if isinstance(source, Source) else open_source(source, preferred_split=preferred_split)

@@ -12,8 +12,10 @@ from typing import Any
 import yaml
 
 from uw_perception.core.errors import SourceError
+from uw_perception.system.outputs import MANIFEST, results_to_pass_over
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+BAG_SUFFIXES = (".mcap", ".db3", ".bag")
 BAG_FILE = re.compile(r"\.(mcap|db3|bag)(?:\.zstd|\.active)?$", re.IGNORECASE)
 
 
@@ -22,8 +24,11 @@ def natural_key(path: Path | str) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,30})", str(path))]
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Files with these endings, in any case and at any depth, without hidden ones or macOS's archive litter."""
+def files_under(folder: Path, suffixes: Collection[str], *, named: bool = True) -> list[Path]:
+    """Files with these endings, in any case and at any depth.
+
+    Hidden files, macOS's archive litter and this package's results are left out, unless the user `named` their folder.
+    """
     found: list[Path] = []
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -31,6 +36,9 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
             folders.clear()
             continue
         seen.add(real)
+        if MANIFEST in names:
+            results = set(results_to_pass_over(Path(parent), named=named and len(seen) == 1))
+            folders[:], names = ([name for name in entries if name not in results] for entries in (folders, names))
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
         found += [
             Path(parent, name) for name in names if name.lower().endswith(tuple(suffixes)) and not name.startswith(".")

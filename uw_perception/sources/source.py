@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from uw_perception.core.errors import FrameError, SourceError
 from uw_perception.core.frames import Frame
+from uw_perception.system.outputs import Inputs
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -29,9 +30,11 @@ class Source(ABC):
         count: How many frames to expect, if that is known.
         timed: Whether its times are real, rather than made up for still images.
         notes: Damage and the like, met so far, that a report must mention.
+        inputs: What it reads, which no output may replace or join.
     """
 
     timed = True
+    inputs = Inputs()
 
     def __init__(self, name: str, count: int | None) -> None:
         self.name = name

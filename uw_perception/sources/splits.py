@@ -57,7 +57,7 @@ def _listed_images(entry: Any, folder: Path, root: str) -> list[Path]:
         if found is None:
             continue
         if found.is_dir():
-            images += files_under(found, IMAGE_SUFFIXES)
+            images += files_under(found, IMAGE_SUFFIXES, named=False)
         else:  # a missing image stays in the list, to be reported when it is read
             images += [
                 _find(line, found.parent, "") or _find(line, folder, root) or folder / line

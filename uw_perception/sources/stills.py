@@ -9,7 +9,9 @@ from pathlib import Path
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS, Frame, Picture
 from uw_perception.imaging import codecs
+from uw_perception.sources.files import BAG_SUFFIXES, IMAGE_SUFFIXES
 from uw_perception.sources.source import Source
+from uw_perception.system.outputs import Inputs
 
 RATE = 10  # stills have no times of their own
 
@@ -40,6 +42,8 @@ class Stills(Source):
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
         self.path, self.root, self.files = path, path if path.is_dir() else path.parent, files
         super().__init__(self.root.absolute().name, len(files))
+        folders = [(folder, IMAGE_SUFFIXES) for folder in {self.root, *(file.parent for file in files)}]
+        self.inputs = Inputs(files, [*folders, (path, BAG_SUFFIXES)])  # one bag file would make the folder a bag
 
     def name_of(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix() if file.is_relative_to(self.root) else file.name

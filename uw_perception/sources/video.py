@@ -18,6 +18,7 @@ from uw_perception.core.errors import SourceError
 from uw_perception.core.frames import NANOSECONDS, Frame, Picture, frame_name
 from uw_perception.imaging import codecs
 from uw_perception.sources.source import Source
+from uw_perception.system.outputs import Inputs
 
 _SHORTFALL_SECONDS = 0.5
 _SEEK_SECONDS = 1.0
@@ -43,7 +44,7 @@ def _load(frame: Any, _long_side: int | None) -> Picture:
 
 class Video(Source):
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.inputs = path, Inputs([path])
         with self._open() as container:
             super().__init__(path.name, container.streams.video[0].frames or None)
 

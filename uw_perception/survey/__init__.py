@@ -1,1 +1,5 @@
-"""From a dive to counts, and to the frames most worth labelling."""
+"""From a dive to counts."""
+
+from uw_perception.survey.workflow import SurveyResult, survey
+
+__all__ = ["SurveyResult", "survey"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +17,8 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.frames import Frame, Image, Picture
 from uw_perception.imaging.annotation import resized
 from uw_perception.imaging.codecs import encode_jpeg
-from uw_perception.inference.postprocess import nms
-from uw_perception.tracking.tracker import CONFIDENT, Tracker
+from uw_perception.tracking.tracker import CONFIDENT
 
-SAME_ANIMAL_IOU = 0.5
 CROP_SIZE = 128
 _RETIRING_FRAMES = 50
 
@@ -49,6 +47,8 @@ class Individual:
 
 @dataclass
 class ClassCount:
+    """A class's number of individuals, and its MaxN with the frame and the boxes that show it."""
+
     individuals: int = 0
     max_n: int = 0
     moment: FrameRef | None = None
@@ -62,22 +62,24 @@ def _crop(picture: Picture, xyxy: list[float]) -> Image:
     return resized(region, CROP_SIZE)
 
 
-class Survey:
-    """Whether a track is an individual is known only later, so the boxes wait in a scratch file, not in memory."""
+class Census:
+    """Gathers tracked boxes into individuals. `live_ids` gives the tracks that may still go on.
 
-    def __init__(self, names: tuple[str, ...], min_frames: int, scratch: Path) -> None:
+    Whether a track is an individual is known only later, so the boxes wait in a file in `scratch`, not in memory.
+    """
+
+    def __init__(
+        self, names: tuple[str, ...], min_frames: int, scratch: Path, live_ids: Callable[[], set[int]]
+    ) -> None:
         self.names, self.min_frames = names, min_frames
         self.individuals: dict[int, Individual] = {}
         self.frames = self.flickers = 0
         self._live: dict[int, Individual] = {}
-        self._tracker = Tracker()
+        self._live_ids = live_ids
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 - lives as long as the survey
         weakref.finalize(self, self._spool.close)
 
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
-        # An animal that the model cannot name gets a box for each guess, but is one animal.
-        found = found[nms(found.xyxy, found.scores, np.zeros(len(found), np.intp), SAME_ANIMAL_IOU)]
-        found = self._tracker.update(found, frame.stamp_ns)
         moment = FrameRef(frame.index, frame.stamp_ns, frame.time_ns, frame.name)
         assert found.track_ids is not None
         pickle.dump(
@@ -93,7 +95,7 @@ class Survey:
                 track.best, track.score, track.crop = moment, score, _crop(picture, xyxy)
         self.frames += 1
         if self.frames % _RETIRING_FRAMES == 0:
-            self._retire(self._live.keys() - self._tracker.live_ids())
+            self._retire(self._live.keys() - self._live_ids())
 
     def _retire(self, numbers: set[int]) -> None:
         for number in numbers:

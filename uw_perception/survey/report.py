@@ -16,7 +16,7 @@ from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
 from uw_perception.outputs.tables import DETECTION_COLUMNS, csv_file, detection_rows
 from uw_perception.sources.bags.navigation import Navigation
 from uw_perception.sources.source import Source
-from uw_perception.survey.counting import ClassCount, FrameRef, Survey
+from uw_perception.survey.counting import Census, ClassCount, FrameRef
 
 _VIAME_COLUMNS = (
     "# 1: track id",
@@ -59,10 +59,10 @@ def _abundance(names: Sequence[str], seconds: NDArray[np.float64], in_view: NDAr
 
 
 class SurveyWriter:
-    def __init__(self, survey: Survey, source: Source, positions: Navigation | None) -> None:
-        self._survey, self._source, self._positions = survey, source, positions
+    def __init__(self, census: Census, source: Source, positions: Navigation | None) -> None:
+        self._census, self._source, self._positions = census, source, positions
         self._place_columns = positions.columns if positions else ()
-        self.counts, self._times, self._in_view = survey.counts()
+        self.counts, self._times, self._in_view = census.counts()
 
     def _seconds(self, moment: FrameRef) -> float:
         return (moment.time_ns - int(self._times[0])) / NANOSECONDS
@@ -91,7 +91,7 @@ class SurveyWriter:
             csv_file(folder / "detections.csv", columns) as add,
             csv_file(folder / "viame.csv", _VIAME_COLUMNS) as add_viame,
         ):
-            for moment, everything, counted in self._survey.sightings():
+            for moment, everything, counted in self._census.sightings():
                 place, when = self._place(moment), self._when(moment)
                 rows = detection_rows(moment.index, moment.stamp_ns, moment.name, everything)
                 for row, number in zip(rows, everything.ids, strict=True):
@@ -103,7 +103,7 @@ class SurveyWriter:
     def _write_counts(self, folder: Path) -> None:
         columns = ["class", "individuals", "max_n", "max_n_seconds", "max_n_frame", *self._place_columns]
         with csv_file(folder / "counts.csv", columns) as add:
-            for name, count in zip(self._survey.names, self.counts, strict=True):
+            for name, count in zip(self._census.names, self.counts, strict=True):
                 row: list[object] = [name, count.individuals, count.max_n]
                 if moment := count.moment:
                     row += [round(self._seconds(moment), 3), moment.index, *self._place(moment)]
@@ -119,34 +119,35 @@ class SurveyWriter:
                 "score": one.score,
                 "caption": self._caption(one.best),
             }
-            for number, one in sorted(self._survey.individuals.items())
+            for number, one in sorted(self._census.individuals.items())
             if one.class_id == class_id
         ]
         picture = frames[count.moment.index].load(_PICTURE_SIZE)
         image = annotate(picture, count.boxes, _PICTURE_SIZE, enlarge=True, ids_only=True)
         return {
-            "name": self._survey.names[class_id],
+            "name": self._census.names[class_id],
             "max_n": count.max_n,
             "caption": self._caption(count.moment),
             "picture": jpeg_uri(image),
             "individuals": individuals,
         }
 
-    def write_report(self, folder: Path, detector: str) -> None:
+    def write_report(self, folder: Path, detector: str, notes: Sequence[str]) -> None:
         wanted = {count.moment.index: count.moment.stamp_ns for count in self.counts if count.moment}
         frames = {frame.index: frame for frame in self._source.fetch(wanted)}
         write_page(
             folder / "report.html",
             "survey.html",
             source=self._source,
-            survey=self._survey,
+            survey=self._census,
             detector=detector,
+            notes=notes,
             positions=self._positions,
             abundance=_abundance(
-                self._survey.names, (self._times - self._times[0]) / NANOSECONDS, self._in_view, self._source.timed
+                self._census.names, (self._times - self._times[0]) / NANOSECONDS, self._in_view, self._source.timed
             ),
             classes=[
                 self._section(class_id, count, frames) for class_id, count in enumerate(self.counts) if count.moment
             ],
-            unseen=[name for name, count in zip(self._survey.names, self.counts, strict=True) if not count.moment],
+            unseen=[name for name, count in zip(self._census.names, self.counts, strict=True) if not count.moment],
         )

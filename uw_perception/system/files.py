@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,13 +17,25 @@ def share_dir() -> Path:
     return next((share for share in installed if share.is_dir()), root)
 
 
+def partial_name(path: Path, number: int = 1) -> Path:
+    """`dive.csv` gives `dive.partial.csv`, and then `dive.partial-2.csv`."""
+    return path.with_name(f"{path.stem}.partial{f'-{number}' * (number > 1)}{path.suffix}")
+
+
+def sync(path: Path) -> None:
+    """Make a file's content survive a power cut."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block succeeds, and survives a power cut."""
+    """Yield a scratch path that replaces `path` only if the block succeeds. The folder must have one writer."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-        scratch = Path(folder, path.name)
+    scratch = partial_name(path)
+    try:
         yield scratch
-        with scratch.open("rb") as written:
-            os.fsync(written.fileno())
+        sync(scratch)
         scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

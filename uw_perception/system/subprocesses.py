@@ -17,12 +17,14 @@ import subprocess
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import psutil
 
 from uw_perception.core.errors import BackendError, UwPerceptionError
+from uw_perception.system.host import OFFLINE
 from uw_perception.system.tasks import on_cancel
 
 log = logging.getLogger(__name__)
@@ -43,57 +45,68 @@ def _kill_family(process: psutil.Process) -> None:
                 member.kill()
 
 
-def _end_child() -> int | None:
-    child, _scope.child = _scope.child, None
-    if child is None:
-        return None
-    _kill_family(child)
-    with contextlib.suppress(BrokenPipeError), child:
-        pass
-    return int(child.wait())
+def _end(child: psutil.Popen, owner: int) -> None:
+    if owner == os.getpid():  # a forked child has a copy, but the helper is its parent's
+        _kill_family(child)
+        with contextlib.suppress(BrokenPipeError), child:
+            pass
+
+
+class HelperProcess:
+    """A Python process that calls functions for this one. It ends on `close`, when dropped, or when this one does."""
+
+    def __init__(self) -> None:
+        self._child = psutil.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=python_environment() | OFFLINE | {"YOLO_VERBOSE": "false"},
+            start_new_session=True,  # Ctrl-C is for the parent, which ends this one
+        )
+        self.close = weakref.finalize(self, _end, self._child, os.getpid())
+
+    def call(self, target: str, *arguments: object) -> Any:
+        """Call `module:function` there, and return its result or raise its error here."""
+        try:
+            with on_cancel(functools.partial(_kill_family, self._child)):
+                pickle.dump((target, arguments), self._child.stdin)
+                self._child.stdin.flush()
+                result, error = pickle.load(self._child.stdout)
+        except (BrokenPipeError, EOFError, ValueError, pickle.UnpicklingError):
+            with contextlib.suppress(psutil.TimeoutExpired):
+                self._child.wait(5)  # for its own status
+            self.close()
+            raise BackendError(f"A helper process ended with status {self._child.wait():d}. Is memory short?") from None
+        except BaseException:
+            self.close()  # before the caller clears away the folder that it writes to
+            raise
+        if error is not None:
+            raise error
+        return result
 
 
 @contextlib.contextmanager
 def torch_process() -> Iterator[None]:
     """Let the calls in this block share one process, as importing torch takes most of their time."""
-    if hasattr(_scope, "child"):
+    if hasattr(_scope, "helper"):
         yield
         return
-    _scope.child = None
+    _scope.helper = None
     try:
         yield
     finally:
-        _end_child()
-        del _scope.child
+        if _scope.helper is not None:
+            _scope.helper.close()
+        del _scope.helper
 
 
 def call_with_torch(target: str, *arguments: object) -> Any:
-    """Call `module:function` in the child process, and return its result or raise its error here."""
+    """`HelperProcess.call`, in the process of the surrounding `torch_process` block or in a new one."""
     with torch_process():
-        if _scope.child is None:
+        if _scope.helper is None or not _scope.helper.close.alive:
             log.info("Preparing the model for this computer. The result is cached.")
-            _scope.child = psutil.Popen(
-                [sys.executable, "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=python_environment() | {"YOLO_VERBOSE": "false"},
-                start_new_session=True,  # Ctrl-C is for the parent, which ends this one
-            )
-        try:
-            with on_cancel(functools.partial(_kill_family, _scope.child)):
-                pickle.dump((target, arguments), _scope.child.stdin)
-                _scope.child.stdin.flush()
-                result, error = pickle.load(_scope.child.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            with contextlib.suppress(psutil.TimeoutExpired):
-                _scope.child.wait(5)  # for its own status
-            raise BackendError(f"A helper process ended with status {_end_child()}. Is memory short?") from None
-        except BaseException:
-            _end_child()  # before the caller clears away the folder that it writes to
-            raise
-    if error is not None:
-        raise error
-    return result
+            _scope.helper = HelperProcess()
+        return _scope.helper.call(target, *arguments)
 
 
 def _listen(parent: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:

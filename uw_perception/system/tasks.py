@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import concurrent.futures
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ class Task(Generic[Result]):
     """Calls `work` on a thread of its own. Whatever takes long in it must be in an `on_cancel` block."""
 
     def __init__(self, work: Callable[[], Result], name: str) -> None:
-        self.cancelled = False
+        self.cancelled, self._pid = False, os.getpid()
         self._interrupt: Callable[[], object] = lambda: None
         self._future: concurrent.futures.Future[Result] = concurrent.futures.Future()
         self._thread = threading.Thread(target=self._run, args=(work,), name=name, daemon=True)
@@ -39,7 +40,8 @@ class Task(Generic[Result]):
     def cancel(self) -> None:
         """Make the work end soon. This takes no lock, so a finalizer may call it."""
         self.cancelled = True
-        self._interrupt()
+        if self._pid == os.getpid():  # a forked child has a copy, but the work is its parent's
+            self._interrupt()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Return whether the work has ended within that time."""

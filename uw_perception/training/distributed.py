@@ -14,7 +14,6 @@ from torch import distributed
 
 from uw_perception.core.errors import UnsupportedError
 from uw_perception.inference.devices import resolve_device
-from uw_perception.system.hardware import reuse_large_buffers
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,15 @@ def process_group(device_name: str) -> Iterator[ProcessGroup]:
         distributed.destroy_process_group()
 
 
-def tuned_for_training(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """Set the process up for speed. On a GPU, the block runs on a stream that can be captured."""
+@contextlib.contextmanager
+def tuned_for_training(device: torch.device) -> Iterator[None]:
+    """On a GPU, run the block on a stream that can be captured, with cuDNN's fastest kernels."""
     if device.type != "cuda":
-        reuse_large_buffers(largest=2**30, spare=2**31 - 1)
-        return contextlib.nullcontext()
-    torch.backends.cudnn.benchmark = True
-    return torch.cuda.stream(torch.cuda.Stream())
+        yield
+        return
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -23,7 +23,7 @@ _COLUMNS, _MAX_PICTURES, _PICTURE_SIZE = 4, 16, 480
 
 
 def write_table(folder: Path, history: Sequence[Mapping[str, float]]) -> None:
-    with csv_file(folder / "curves.csv", list(history[0])) as add:
+    with atomic_path(folder / "curves.csv") as scratch, csv_file(scratch, list(history[0])) as add:
         for row in history:
             add([float(f"{value:.6g}") if isinstance(value, float) else value for value in row.values()])
 

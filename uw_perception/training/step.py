@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uw_perception.inference.backends.graph_pool import Graph, GraphPool
+from uw_perception.inference.graph_pool import Graph, GraphPool
 from uw_perception.networks.network import Network
 from uw_perception.training.augment.transforms import augment
 from uw_perception.training.distributed import ProcessGroup
@@ -37,7 +37,7 @@ def _to_device(network: Network, device: torch.device) -> None:
 class TrainingStep:
     """One training step. On a GPU, make and use it under a stream that can be captured, which the default cannot.
 
-    ProcessGroup replay different graphs, as their label counts differ, so nothing in a graph may talk to another process.
+    Processes replay different graphs, as their label counts differ, so nothing in a graph may talk to another process.
     They average their gradients between the graphs instead.
     """
 

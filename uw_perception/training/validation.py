@@ -27,14 +27,17 @@ from uw_perception.training.data.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
+SCRATCH_PREFIX = "partial-"
 INT8_MAX_LOSS = 0.003
 INT8_MIN_BOXES = 1000  # with fewer, a loss of that size cannot be seen
 _CALIBRATION_IMAGES = 128
 
 
-def _run(path: Path, dataset: Dataset, **options: Any) -> Run:
+def _run(path: Path, dataset: Dataset, *, merge: bool = False, **options: Any) -> Run:
     detector = Detector.load(path, confidence=SCORING_CONFIDENCE, **options)
-    return run_model(detector, EvaluationPass(dataset.validation().truth(), ClassMatch(dataset.class_names)))
+    return run_model(
+        detector, EvaluationPass(dataset.validation().truth(), ClassMatch(dataset.class_names)), merge=merge
+    )
 
 
 def validate(path: Path, dataset: Dataset, device: str) -> dict[str, Any]:
@@ -50,7 +53,7 @@ def add_int8_ranges(path: Path, dataset: Dataset, exact: dict[str, Any]) -> bool
     """Let CPUs run the model in int8, if that is shown to cost under 0.3 points against the `exact` scores."""
     model = open_model(path)
     ranges = measure_ranges(load_network(model).fuse(), _calibration_inputs(model, dataset))
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as folder:
         trial = Path(folder, path.name)
         save_network(
             load_network(model), trial, image_size=model.image_size, provenance=model.provenance, int8_ranges=ranges
@@ -72,10 +75,17 @@ def add_int8_ranges(path: Path, dataset: Dataset, exact: dict[str, Any]) -> bool
 def finish(path: Path, dataset: Dataset, device: str) -> dict[str, Any]:
     """Write the evaluator's report beside the model, and return its metrics."""
     truth = dataset.validation().truth()
-    scores = [score(_run(path, dataset, device=device, backend="torch"), confidence=CONFIDENCE, timed=dataset.timed)]
+    scores = [
+        score(
+            _run(path, dataset, merge=True, device=device, backend="torch"), confidence=CONFIDENCE, timed=dataset.timed
+        )
+    ]
     metrics = summarise(truth, scores)
     if sum(len(sample.label.objects) for sample in dataset.valid) >= INT8_MIN_BOXES:
         add_int8_ranges(path, dataset, metrics)
         scores[0].summary["sha256"] = metrics["sha256"] = open_model(path).sha256
-    write_results(path.parent, truth.source, scores, metrics)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as scratch:
+        write_results(Path(scratch), truth.source, scores, metrics)
+        for file in Path(scratch).iterdir():
+            file.replace(path.with_name(file.name))
     return metrics

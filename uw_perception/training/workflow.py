@@ -1,14 +1,13 @@
-"""Set a run up, new or resumed, and see it through."""
+"""`train`: set a run up, new or resumed, and see it through."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import fcntl
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,35 +15,65 @@ import torch
 from torch import Tensor
 
 from uw_perception.core.errors import ConfigError, TrainingError
+from uw_perception.evaluation import EvaluationResult
+from uw_perception.evaluation.report import result_names
 from uw_perception.networks.model_file import open_model
+from uw_perception.system.outputs import Manifest, locked_folder
 from uw_perception.training import plots, validation
-from uw_perception.training.checkpoint import FILE_NAME, RunState
+from uw_perception.training.checkpoint import FILE_NAME, RunState, load_checkpoint
 from uw_perception.training.data.dataset import DataOptions, Dataset, describe, load_dataset
 from uw_perception.training.data.samples import fingerprint
 from uw_perception.training.distributed import ProcessGroup, process_group, tuned_for_training
 from uw_perception.training.initialization import choose_architecture, starting_network
 from uw_perception.training.loader import BatchLoader
-from uw_perception.training.recipe import RANDOM, Recipe
+from uw_perception.training.recipe import RANDOM, Recipe, load_recipe
 from uw_perception.training.step import TrainingStep
-from uw_perception.training.trainer import BEST, Trainer
+from uw_perception.training.trainer import BEST, LAST, Trainer
 
 log = logging.getLogger(__name__)
 
 DEFAULT_IMAGE_SIZE, MIN_IMAGE_SIZE = 640, 64
+RUN_FILES = (FILE_NAME, BEST, LAST, "batch.jpg", "curves.csv", "curves.png", "dataset.txt", *result_names(1))
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingResult:
+    """A finished run.
+
+    Attributes:
+        model: The best model's file.
+        history: A row of `curves.csv` for each epoch.
+        evaluation: That model's scores on the validation images. Under torchrun, only the first process has them.
+    """
+
+    model: Path
+    history: tuple[Mapping[str, float], ...]
+    evaluation: EvaluationResult | None
 
 
 class Display(Protocol):
+    """Is told of a run's progress. These methods themselves show nothing."""
+
     def reading(self, frames: int | None) -> Callable[[], object]:
-        """Returns what to call after each frame."""
+        """Return what to call after each frame of the data."""
+        return lambda: None
 
     def training(self, share: float) -> Callable[[float], object]:
-        """Given how far the run already is, returns what to tell of its progress."""
+        """Given how far the run already is, from 0 to 1, return what to call with its progress."""
+        return lambda _: None
 
     def close(self) -> None:
-        """Take the bar away."""
+        """End the present phase's display."""
+        return
 
 
-def new_run(recipe: Recipe, data: DataOptions) -> RunState:
+class _NoDisplay(Display):
+    pass
+
+
+def _new_run(recipe: Recipe, data: DataOptions) -> RunState:
     start = None if recipe.start == RANDOM else open_model(recipe.start)
     size = recipe.image_size or (start.image_size if start else DEFAULT_IMAGE_SIZE)
     if size < MIN_IMAGE_SIZE:
@@ -52,23 +81,41 @@ def new_run(recipe: Recipe, data: DataOptions) -> RunState:
     return RunState(dataclasses.replace(recipe, image_size=size), data, choose_architecture(recipe, start))
 
 
+def _absolute(path: PathLike | None) -> str | None:
+    return None if path is None else os.path.abspath(path) if os.path.exists(path) else str(path)
+
+
+def _resumed(state: RunState, recipe: str | None, given: Mapping[str, Any], data: Mapping[str, str | None]) -> RunState:
+    """The checkpoint's settings hold. The first command may be repeated, and the data may have moved."""
+    if recipe:
+        asked = dataclasses.asdict(load_recipe(recipe, given))
+        given = {name: value for name, value in asked.items() if value or name != "image_size"}
+    settings = dataclasses.asdict(state.recipe)
+    if unknown := given.keys() - settings:
+        raise ConfigError(f"A recipe has no {', '.join(sorted(unknown))}.")
+    for name, value in given.items():
+        if name not in ("start", "architecture") and value != settings[name]:
+            raise ConfigError(
+                f"This run has {name} {settings[name]}, which cannot change. Start a new run from its model."
+            )
+    moved: dict[str, Any] = {name: path for name, path in data.items() if path}
+    return dataclasses.replace(state, data=dataclasses.replace(state.data, **moved))
+
+
 @contextlib.contextmanager
-def _own(folder: Path, resuming: bool) -> Iterator[None]:
+def _run_folder(path: Path, resuming: bool) -> Iterator[None]:
     """Keep other runs out of the folder, and clear away what a killed one was writing."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(f"Another run is writing to {folder}.") from None
+    with locked_folder(path) as folder:
         if not resuming and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             remedy = "Continue it with --resume, or choose" if (folder / FILE_NAME).exists() else "Choose"
-            raise ConfigError(f"{folder} is not empty, and a run is never overwritten. {remedy} another --out.")
-        for partial in folder.glob(".partial-*"):
-            shutil.rmtree(partial)
+            raise ConfigError(f"{path} is not empty, and a run is never overwritten. {remedy} another --out.")
+        for scratch in folder.glob(f"{validation.SCRATCH_PREFIX}{'?' * 8}"):
+            shutil.rmtree(scratch)
         yield
-    finally:
-        os.close(handle)
+
+
+def _mark(folder: Path, *, partial: bool) -> None:
+    Manifest("train", dict.fromkeys(RUN_FILES), partial).write(folder)
 
 
 def _make_step(
@@ -103,20 +150,23 @@ def _make_step(
     return loader, step
 
 
-def train(
-    folder: Path, state: RunState, tensors: dict[str, Tensor] | None, display: Display, *, device: str, compiled: bool
+def _train(
+    folder: Path, state: RunState, tensors: dict[str, Tensor] | None, display: Display, device: str, compiled: bool
 ) -> dict[str, Any] | None:
     """Run to the end. `tensors` are the checkpoint's when resuming. The leading process returns the final metrics."""
     with contextlib.ExitStack() as stack:
         processes = stack.enter_context(process_group(device))
-        folder.mkdir(parents=True, exist_ok=True)
         if processes.leads:
-            stack.enter_context(_own(folder, resuming=tensors is not None))
+            stack.enter_context(_run_folder(folder, resuming=tensors is not None))
+        folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(tuned_for_training(processes.device))
+        stack.enter_context(torch.random.fork_rng([processes.device] * (processes.device.type == "cuda")))
         dataset = load_dataset(state.data, state.recipe.image_size, folder, display.reading)
         display.close()
         loader, step = _make_step(state, tensors, dataset, processes, compiled)
         trainer = Trainer(folder, state, dataset, loader, step, processes)
+        if processes.leads:
+            _mark(folder, partial=True)
         if processes.leads and not tensors:
             trainer.save()
             shown, rest = describe(dataset)
@@ -131,4 +181,54 @@ def train(
             ) from error
         display.close()
         log.info("Training ended %s.", state.progress.ended)
-        return validation.finish(folder / BEST, dataset, str(processes.device)) if processes.leads else None
+        if not processes.leads:
+            return None
+        metrics = validation.finish(folder / BEST, dataset, str(processes.device))
+        _mark(folder, partial=False)
+        return metrics
+
+
+def train(
+    data: PathLike | None,
+    out: PathLike,
+    *,
+    resume: bool = False,
+    recipe: str | None = None,
+    model: PathLike | None = None,
+    labels: PathLike | None = None,
+    topic: str | None = None,
+    truth_topic: str | None = None,
+    match: str = "auto",
+    class_map: Mapping[str, str] | None = None,
+    classes: Sequence[str] = (),
+    device: str = "auto",
+    compiled: bool = False,
+    display: Display | None = None,
+    **settings: Any,
+) -> TrainingResult:
+    """Train a detector in the new folder `out`, or with `resume` continue the run there.
+
+    Args:
+        data: Labelled footage, as for `evaluate`. When resuming, it is needed only if it has moved.
+        recipe: A recipe's name or YAML file.
+        model: The starting weights: a shipped model's name, a file, or `random`.
+        labels, topic, truth_topic, match, class_map, classes: As the options of the same names.
+        compiled: Compile the network first, which takes minutes and pays on a GPU.
+        display: What to tell of the progress.
+        settings: Keys of the recipe, such as `epochs`, `minutes` and `batch`, which override it.
+    """
+    folder, paths = Path(out).expanduser(), {"data": _absolute(data), "labels": _absolute(labels)}
+    given = settings | ({"start": str(model)} if model else {})
+    tensors = None
+    if resume:
+        state, tensors = load_checkpoint(folder)
+        state = _resumed(state, recipe, given, paths)
+    elif paths["data"] is None:
+        raise ConfigError("Give the labelled images with --data, or continue a run with --resume.")
+    else:
+        options = DataOptions(paths["data"], paths["labels"], topic, truth_topic, match, dict(class_map or {}), classes)
+        state = _new_run(load_recipe(recipe or "default", given), options)
+    metrics = _train(folder, state, tensors, display or _NoDisplay(), device, compiled)
+    return TrainingResult(
+        folder / BEST, tuple(state.progress.history), EvaluationResult.of(metrics) if metrics else None
+    )

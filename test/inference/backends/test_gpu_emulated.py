@@ -21,7 +21,8 @@ from support import MODELS, matched_share, wait_until
 from uw_perception import Detector
 from uw_perception.core.errors import BackendError, UnsupportedError
 from uw_perception.inference import devices as hardware
-from uw_perception.inference.backends import graph_pool, selection
+from uw_perception.inference import graph_pool
+from uw_perception.inference.backends import selection
 from uw_perception.inference.backends.cuda_graph import CudaGraphBackend
 from uw_perception.inference.backends.plain_torch import TorchBackend
 from uw_perception.inference.backends.upgrade import RUNS_BEFORE_BUILDING

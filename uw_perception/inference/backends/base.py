@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +41,7 @@ class Runner(ABC):
 class Backend(ABC):
     """A model on a device. `problems` lists what it has given up on since it was made, for diagnostics."""
 
-    name: ClassVar[str]
+    name: str
     batch_size = 1  # what suits it for offline work
     builds_slowly = False  # whether `runner` may take a second; if so, any thread may call it
 

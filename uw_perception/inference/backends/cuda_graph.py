@@ -10,8 +10,8 @@ from torch import Tensor
 
 from uw_perception.inference.backends.artifacts import model_key
 from uw_perception.inference.backends.base import GPU_BATCH, Backend, Logits, Runner, Shape
-from uw_perception.inference.backends.graph_pool import Graph, GraphPool, outside_captures
 from uw_perception.inference.backends.upgrade import UpgradingRunner, built_aside
+from uw_perception.inference.graph_pool import Graph, GraphPool, outside_captures
 from uw_perception.networks import compiled
 from uw_perception.networks.compiled import Forward
 from uw_perception.networks.deploy import channels_last

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -15,29 +14,20 @@ from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
 from uw_perception.networks.model_file import ModelFile
 from uw_perception.system.cache import cached
 from uw_perception.system.hardware import cpu_features, cpu_threads
+from uw_perception.system.host import offline_imports
 from uw_perception.system.tasks import Task
+
+with offline_imports():
+    import openvino
 
 _MAX_STREAMS = 8
 _CORE_LOCK = threading.Lock()
 
 
 @functools.cache
-def _openvino() -> Any:
-    """The runtime without its model converter, which sends telemetry as soon as it is imported."""
-    converter = "openvino.tools.ovc"
-    hidden = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
-    try:
-        import openvino
-    finally:
-        if hidden:
-            del sys.modules[converter]
-    return openvino
-
-
-@functools.cache
 def _shared_core() -> Any:
     def start() -> Any:
-        core = _openvino().Core()
+        core = openvino.Core()
         core.get_versions("CPU")  # loads the plugin
         return core
 
@@ -65,7 +55,7 @@ class _OpenVinoRunner(Runner):
         self._requests = [compiled.create_infer_request() for _ in self.canvas]
         for slot, request in enumerate(self._requests):
             for port, array in zip((*compiled.inputs, *compiled.outputs), arrays, strict=True):
-                request.set_tensor(port, _openvino().Tensor(array[slot : slot + 1], shared_memory=True))
+                request.set_tensor(port, openvino.Tensor(array[slot : slot + 1], shared_memory=True))
 
     def run(self) -> Logits:
         return self.run_first(len(self._requests))
@@ -106,7 +96,7 @@ class OpenVinoBackend(Backend):
             graph.reshape([1, *shape[1:], 3])
             path.write_bytes(self._core.compile_model(graph, "CPU", self._config).export_model().getvalue())
 
-        key = (self._onnx_name, shape[1:], self._config, sorted(cpu_features()), _openvino().get_version())
+        key = (self._onnx_name, shape[1:], self._config, sorted(cpu_features()), openvino.get_version())
         blob = cached(key, ".openvino", build).read_bytes()
         config = self._config | ({"NUM_STREAMS": self._streams} if shape[0] > 1 else {})
         return _OpenVinoRunner(shape, self._core.import_model(blob, "CPU", config))

@@ -11,6 +11,7 @@ from uw_perception.core.errors import BackendError, ConfigError, UnsupportedErro
 from uw_perception.inference.backends import artifacts
 from uw_perception.inference.backends.base import Backend, Runner
 from uw_perception.inference.backends.parity import require_agreement
+from uw_perception.inference.devices import resolve_device
 from uw_perception.networks.model_file import ModelFile
 from uw_perception.system.hardware import cpu_features, is_x86
 from uw_perception.system.subprocesses import torch_process
@@ -97,3 +98,12 @@ def first_that_agrees(
             return backend, runners
     kind = UnsupportedError if lasting else BackendError
     raise kind(f"No back end works on {device}. {'; '.join(problems)}. Run `uw-perception doctor`.")
+
+
+def select(
+    model: ModelFile, device: str, backend: str, precision: str, problems: list[str]
+) -> tuple[Backend, list[Runner]]:
+    """Resolve the device, and take `first_that_agrees` of the candidates that the request allows there."""
+    problems = list(problems)
+    device = resolve_device(device, problems)
+    return first_that_agrees(model, device, candidates(model, device, backend, precision), problems)

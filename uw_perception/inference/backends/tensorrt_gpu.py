@@ -14,8 +14,8 @@ from uw_perception.core.errors import BackendError, UnsupportedError
 from uw_perception.inference.backends.artifacts import model_key
 from uw_perception.inference.backends.base import Shape
 from uw_perception.inference.backends.cuda_graph import CudaGraphBackend
-from uw_perception.inference.backends.graph_pool import outside_captures
 from uw_perception.inference.backends.upgrade import built_aside
+from uw_perception.inference.graph_pool import outside_captures
 from uw_perception.networks.compiled import Forward
 from uw_perception.networks.deploy import export_typed
 from uw_perception.networks.model_file import ModelFile

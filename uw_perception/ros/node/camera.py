@@ -11,16 +11,17 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import ConfigError
+from uw_perception.localization.locator import Locator
 from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_message, label_info_message
-from uw_perception.messages.layouts import make_header, serialize, stamp_ns
+from uw_perception.messages.layouts import make_header, serialize
+from uw_perception.pipeline.processor import FrameProcessor
 from uw_perception.ros.context import absolute_topic
 from uw_perception.ros.node.configuration import Configuration
 from uw_perception.ros.node.diagnostics import CameraDiagnostics
 from uw_perception.ros.node.image_outputs import ImageOutputs
 from uw_perception.ros.node.outputs_3d import Outputs3d
 from uw_perception.ros.settings import Settings
-from uw_perception.tracking.tracker import Tracker
 
 NO_SENSOR = "none"
 
@@ -42,7 +43,8 @@ class Camera:
         self.topic, self.name, self.namespace = topic, node.resolve_topic_name(topic), namespace
         self.health = CameraDiagnostics()
         self.size_wh: tuple[int, int] | None = None
-        self._node, self.tracker = node, Tracker(first_track_id)
+        self._node, self._configuration = node, configuration
+        self.processor = FrameProcessor(configuration.detector, first_track_id=first_track_id)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._detections = node.create_publisher(Detection2DArray, topics.beside(namespace, topics.DETECTIONS), 10)
         self.output_name = self._detections.topic_name
@@ -50,20 +52,24 @@ class Camera:
         self.pictures = ImageOutputs(node, namespace, configuration)
         self.outputs_3d = None
         if depth or altimeter:
-            self.outputs_3d = Outputs3d(
-                node, namespace, configuration, camera=self.name, sensor=depth or altimeter, is_altimeter=not depth
-            )
+            rectified = "image_rect" in self.name.removesuffix("/compressed").rpartition("/")[2]
+            self.processor.locator = Locator(depth or altimeter, is_altimeter=not depth, rectified=rectified)
+            self.outputs_3d = Outputs3d(node, namespace, self.name, self.processor)
+
+    def follow_settings(self) -> FrameProcessor:
+        """Bring the processor up to date with what serves, and return it."""
+        processor, settings = self.processor, self._configuration.serving
+        processor.detector, processor.merge = self._configuration.detector, settings.merge
+        processor.tracking = settings.tracking
+        if locator := processor.locator:
+            locator.max_age = settings.altimeter_max_age if locator.is_altimeter else settings.depth_max_age
+            locator.altimeter_offset = settings.altimeter_offset
+        return processor
 
     def close(self) -> None:
         others = self.pictures.publishers + (self.outputs_3d.publishers if self.outputs_3d else [])
         for publisher in (self._detections, self._labels, *others):
             self._node.destroy_publisher(publisher)
-
-    def track(self, detections: Detections, header: Any, size_wh: tuple[int, int], *, enabled: bool) -> Detections:
-        if size_wh != self.size_wh:
-            self.size_wh = size_wh
-            self.tracker.reset()
-        return self.tracker.update(detections, stamp_ns(header)) if enabled else detections
 
     def publish_labels(self, names: Sequence[str], threshold: float) -> None:
         header = make_header(self._node.get_clock().now().nanoseconds, "")

@@ -123,12 +123,15 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
             self._dispatcher.close()
         self._dispatcher = None
 
+    def _close_cameras(self) -> None:
+        for camera in self._cameras:
+            self._next_track_ids[camera.namespace] = camera.processor.tracker.next_id
+            camera.close()
+
     def release(self) -> None:
         """Stop the threads, and drop the publishers and the model. What was requested stays."""
         self._stop()
-        for camera in self._cameras:
-            self._next_track_ids[camera.namespace] = camera.tracker.next_id
-            camera.close()
+        self._close_cameras()
         self._cameras, self._labels, self._refusal = [], None, ""
         self.configuration.unload()
 
@@ -179,6 +182,8 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
             self.set_parameters_atomically([Parameter(key, value=ros_value(value)) for key, value in restored.items()])
         if self.configuration.serving.network != before.network:
             self._refusal = ""
+        for camera in self._cameras:  # a silent one must not keep the old model alive
+            camera.follow_settings()
         self._publish_labels()
 
     def _poll(self) -> None:

@@ -13,6 +13,7 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import Picture
 from uw_perception.messages.images import decode_message
+from uw_perception.messages.layouts import stamp_ns
 from uw_perception.ros.node.camera import Camera
 from uw_perception.ros.node.configuration import Configuration
 from uw_perception.ros.node.diagnostics import CameraDiagnostics
@@ -66,14 +67,13 @@ class Dispatcher:
         camera.health.counts["dropped"] += displaced
 
     def _detect(self, camera: Camera, message: Any, received_at: float) -> None:
-        detector, settings = self._configuration.detector, self._configuration.serving
-        picture = decode_message(message, detector.image_size)
-        if len(self._images) > 1 and detector.would_stall(picture.size_wh):
+        processor = camera.follow_settings()
+        picture = decode_message(message, processor.long_side)
+        if len(self._images) > 1 and processor.detector.would_stall(picture.size_wh):
             self._submit(self._building, camera, self._build, message, received_at, picture.size_wh)
             return
         with self._watchdog.watching():
-            detections = detector(picture)
-        detections = camera.track(detections, message.header, picture.size_wh, enabled=settings.tracking)
+            detections = processor.process(picture, stamp_ns(message.header))
         camera.publish_detections(detections, message.header)
         camera.health.processed(received_at)
         self._hand_on(camera, message, picture, detections)
@@ -87,6 +87,7 @@ class Dispatcher:
             camera.health.counts["dropped"] += 1
 
     def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
+        camera.size_wh = picture.size_wh
         if camera.health.counts["processed"] == 1:
             self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
         if camera.outputs_3d:

@@ -65,7 +65,7 @@ class NodeHarness:
 
     def send(self, message: Any) -> int:
         """Publish a frame with the present time as its stamp, which is returned."""
-        if (status := self._process.poll()) is not None:
+        if status := self._process.poll():  # Ctrl-C ends it cleanly, and reaches this process too
             raise BackendError(f"The node ended with status {status}; its log above says why.")
         stamp = time.time_ns()
         self.player.publish(message, stamp)
@@ -73,7 +73,7 @@ class NodeHarness:
 
     def wait_for(self, stamp: int, seconds: float = REPLY_SECONDS) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: stamp in self.replies, seconds)
+            return self._changed.wait_for(lambda: stamp in self.replies, seconds if self._process.poll() is None else 0)
 
     def after_warm_up(self, messages: Iterator[Playable]) -> Iterator[Playable]:
         """Repeat the first of `Player.messages` until the node answers, forget the answers, and yield them all."""
@@ -83,7 +83,7 @@ class NodeHarness:
         _, (message, _) = first
         deadline = time.monotonic() + START_SECONDS
         while not self.replies:
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or self._process.poll() == 0:
                 raise BackendError("The node did not answer; its log above may say why.")
             self.wait_for(self.send(message), 0.2)
         self.wait_for(self.send(message))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uw_perception.core.errors import BackendError
-from uw_perception.evaluation.runs import NOTHING, EvaluationPass, Run
+from uw_perception.evaluation.runs import NOTHING, EvaluationPass, Run, marking_repeats
 from uw_perception.messages.layouts import COMPRESSED_IMAGE
 from uw_perception.networks.model_file import open_model
 from uw_perception.ros.tools.harness import node_harness
@@ -17,13 +17,26 @@ from uw_perception.ros.tools.replay import paced
 from uw_perception.sources.bags.camera import BagCamera
 
 
-def run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: float | None) -> Run:
-    """`rate` is in hertz. None plays as recorded, and 0 waits for each answer, so that nothing is dropped."""
+class LiveNode:
+    """`evaluate`'s way to the real node. Using it moves this process to a private ROS domain.
+
+    `rate` is in hertz. None plays as recorded, and 0 waits for each answer, so that nothing is dropped.
+    """
+
+    def __init__(self, rate: float | None = None) -> None:
+        self._rate = rate
+
+    def __call__(self, parameters: Mapping[str, Any], pairing: EvaluationPass, merge: bool) -> Run:
+        return _run_live(parameters, pairing, self._rate, merge)
+
+
+def _run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: float | None, merge: bool) -> Run:
+    """The node merges nothing, as mAP counts every box. Its repeats are marked here instead."""
     source, model = pairing.source, open_model(parameters["model"])
     pairing.expect(model.name, model.class_names)
     compressed = isinstance(source, BagCamera) and source.bag.topics[source.topic].type == COMPRESSED_IMAGE
     sent = []
-    with node_harness({**parameters, "tracking": False}, compressed=compressed) as harness:
+    with node_harness({**parameters, "tracking": False, "merge": False}, compressed=compressed) as harness:
         messages = harness.after_warm_up(harness.player.messages(source, pairing.frames(unlabelled_too=True)))
         started = time.monotonic()
         for frame, (message, size_wh) in messages if rate == 0 else paced(messages, rate):
@@ -37,7 +50,7 @@ def run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: float
     if not latencies:
         raise BackendError("The node answered no frame; its log above may say why.")
     for index, size_wh, stamp in sent:
-        pairing.add(index, size_wh, harness.replies.get(stamp, (0, NOTHING))[1])
+        pairing.add(index, size_wh, marking_repeats(harness.replies.get(stamp, (0, NOTHING))[1], merge))
     dropped = len(sent) - len(latencies)
     live = {
         "sent": len(sent),

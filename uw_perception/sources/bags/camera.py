@@ -15,7 +15,9 @@ from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_pa
 from uw_perception.messages.topics import ANNOTATED, beside, camera_namespace
 from uw_perception.sources.bags.bag import Bag
 from uw_perception.sources.bags.storage import Record
+from uw_perception.sources.files import BAG_SUFFIXES, bag_files
 from uw_perception.sources.source import Source
+from uw_perception.system.outputs import Inputs
 
 NAME_TOPIC = "image_name"  # in a bag made from image files, precedes each image with its file's name
 
@@ -34,6 +36,7 @@ class BagCamera(Source):
     def __init__(self, path: Path, topic: str | None = None) -> None:
         super().__init__(path.name, None)
         self.bag = Bag(path, self.note)
+        self.inputs = Inputs(bag_files(path), [(path, BAG_SUFFIXES)] * path.is_dir())
         topics = self.bag.topics_of(*IMAGE_TYPES)
         if not topics and any(is_video_packet(entry.type) for entry in self.bag.topics.values()):
             raise SourceError(f"{path} has no image topic. {H264_REMEDY} Its topics are:{self.bag.listing()}")

@@ -15,17 +15,24 @@ from uw_perception.imaging.annotation import annotate, resized
 from uw_perception.inference.detector import Detector
 from uw_perception.networks.gradcam import default_layers, grad_cam
 from uw_perception.networks.network import load_network
+from uw_perception.pipeline.processor import FrameProcessor
 
 log = logging.getLogger(__name__)
 
 
 def explain(
-    detector: Detector, picture: Picture, class_name: str | None, layers: Sequence[str] | None, *, pooled: bool
+    detector: Detector,
+    picture: Picture,
+    class_name: str | None,
+    layers: Sequence[str] | None,
+    *,
+    pooled: bool,
+    merge: bool,
 ) -> tuple[str, Image]:
     """The class explained, by default that of the best box, and its panels. The detector's thresholds change."""
     confidence = detector.thresholds.confidence
     detector.set_thresholds(confidence=min(confidence, 1e-4), classes=(class_name,) if class_name else ())
-    found = detector(picture)
+    found = FrameProcessor(detector, merge=merge, tracking=False).process(picture, 0)
     name = class_name or (found.labels[0] if len(found) else found.names[0])
     class_id = [class_key(known) for known in found.names].index(class_key(name))
     network, box = load_network(detector.model), detector.letterbox(picture.size_wh)

@@ -1,0 +1,176 @@
+"""`evaluate`: score detectors on labelled footage."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uw_perception.core import defaults
+from uw_perception.core.errors import ConfigError
+from uw_perception.datasets.classes import ClassMatch
+from uw_perception.datasets.discovery import label_inputs, open_ground_truth
+from uw_perception.evaluation import degradation
+from uw_perception.evaluation.metrics import Scores, score
+from uw_perception.evaluation.report import result_names, summarise, write_results
+from uw_perception.evaluation.runs import EvaluationPass, Run, run_model, run_recorded
+from uw_perception.inference.detector import Detector
+from uw_perception.networks.model_file import open_model
+from uw_perception.sources.any_source import as_source
+from uw_perception.sources.source import Source
+from uw_perception.system.outputs import Inputs, Output, ResultSet, no_output
+
+PathLike = str | os.PathLike[str]
+LiveRun = Callable[[Mapping[str, Any], EvaluationPass, bool], Run]  # takes the node's parameters, and `merge`
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """One class's figures, from 0 to 1. Each is None where there is nothing to work it out from."""
+
+    boxes: int
+    ap50: float | None
+    ap50_95: float | None
+    precision: float | None
+    recall: float | None
+
+
+@dataclass(frozen=True)
+class DetectorScores:
+    """One detector's figures, from 0 to 1."""
+
+    name: str
+    map50: float
+    map50_95: float
+    precision: float | None
+    recall: float | None
+    classes: Mapping[str, ClassScores]
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    """Each detector's scores, the recorded ones first. `metrics` is all of `metrics.json`."""
+
+    frames: int
+    models: tuple[DetectorScores, ...]
+    notes: tuple[str, ...]
+    metrics: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, metrics: Mapping[str, Any]) -> EvaluationResult:
+        def typed(kind: Any, values: Mapping[str, Any]) -> Any:
+            return kind(**{one.name: values[one.name] for one in dataclasses.fields(kind)})
+
+        models = (
+            typed(
+                DetectorScores,
+                one | {"classes": {name: typed(ClassScores, row) for name, row in one["classes"].items()}},
+            )
+            for one in metrics["models"]
+        )
+        return cls(metrics["frames"], tuple(models), tuple(metrics["notes"]), metrics)
+
+
+def _destination(out: PathLike | None, detectors: int, inputs: Inputs, overwrite: bool) -> Any:
+    if out is None:
+        return no_output()
+    names = (*result_names(detectors), "checkpoint.safetensors")  # a training run writes an evaluation when it ends
+    return ResultSet("evaluate", names).output(Path(out), inputs, overwrite=overwrite)
+
+
+def _until_stopped(all_scores: Iterator[Scores], output: Output) -> list[Scores]:
+    """After an interruption, a later detector's part of the frames could not be compared with the first's."""
+    finished: list[Scores] = []
+    with contextlib.closing(all_scores):  # type: ignore[type-var]
+        try:
+            for scores in all_scores:
+                finished += [] if output.partial and finished else [scores]
+                if output.partial:
+                    break
+        except Exception:
+            if not (output.partial and finished):
+                raise
+    return finished
+
+
+def evaluate(
+    source: Source | PathLike,
+    out: PathLike | None = None,
+    *,
+    models: Sequence[PathLike] | PathLike = (),
+    detections: Sequence[str] = (),
+    labels: PathLike | None = None,
+    truth_topic: str | None = None,
+    match: str = "auto",
+    class_map: Mapping[str, str] | None = None,
+    classes: Sequence[str] = (),
+    confidence: float = defaults.CONFIDENCE,
+    merge: bool = True,
+    degrade: bool = False,
+    live: LiveRun | None = None,
+    overwrite: bool = True,
+    on_frame: Callable[[], object] = lambda: None,
+    **runtime: Any,
+) -> EvaluationResult:
+    """Score models, or recorded detections, and write the metrics and the report into the folder `out`, if any.
+
+    Args:
+        source: Labelled footage. A path to a dataset gives its valid split.
+        models: Shipped models' names, or files. Without these or `detections`, the default model.
+        detections: Topics of the bag with recorded detections.
+        labels, truth_topic, match: Where the ground truth is, and how it is joined to frames.
+        class_map: New names for classes, of the labels and the detectors alike.
+        classes: The classes to score; none means all.
+        confidence, merge: The node's settings, for which precision and recall are given. mAP depends on neither.
+        degrade: Score in simulated worse water as well.
+        live: Runs the models in the real node: `uw_perception.ros.tools.live_scoring.LiveNode`.
+        overwrite: Replace an earlier evaluation in `out`.
+        on_frame: Called for each frame of each pass.
+        runtime: `device`, `backend`, `precision` and `image_size`, as for `Detector.load`.
+    """
+    if unknown := runtime.keys() - defaults.RUNTIME:
+        raise ConfigError(f"evaluate has no option {', '.join(sorted(unknown))}.")
+    if degrade and (live or detections):
+        raise ConfigError("--degrade runs a model on altered frames, so it cannot go with --live or --detections.")
+    named = (
+        [models] if isinstance(models, (str, os.PathLike)) else models or [defaults.DEFAULT_MODEL] * (not detections)
+    )
+    if live and not named:
+        raise ConfigError("--live runs a model, and --detections scores a recording. To compare the two, add --model.")
+    files = [open_model(model) for model in named]  # a mistake in the last one should not wait for the first
+    source, label_path = as_source(source, preferred_split="valid"), Path(labels) if labels else None
+    inputs = label_inputs(source, label_path) | Inputs([file.origin for file in files])
+    options: dict[str, Any] = runtime | {"confidence": defaults.SCORING_CONFIDENCE}
+    scored = functools.partial(score, confidence=confidence, timed=source.timed)
+
+    def all_scores(new_pass: Callable[[], EvaluationPass]) -> Iterator[Scores]:
+        for topic in detections:
+            yield scored(run_recorded(topic, new_pass(), class_match))
+        for model, file in zip(map(str, named), files, strict=True):
+            if live:
+                run = live(options | {"model": model}, new_pass(), merge)
+            else:
+                detector = Detector.load(model, **options)
+                run = run_model(detector, new_pass(), merge=merge)
+            run.name = model if [other.name for other in files].count(file.name) > 1 else file.name
+            scores = scored(run)
+            yield scores
+            if degrade:
+                sweep = degradation.sweep(detector, scores, new_pass)
+                scores.summary.update({} if output.partial else {"degradation": sweep})
+
+    with _destination(out, len(detections) + len(files), inputs, overwrite) as output:
+        truth = open_ground_truth(source, label_path, topic=truth_topic, match=match)
+        class_match = ClassMatch(truth.names, class_map, classes)
+        new_pass = functools.partial(EvaluationPass, truth, class_match, on_frame, output.until_stopped)
+        finished = _until_stopped(all_scores(new_pass), output)
+        metrics = summarise(truth, finished) | {"partial": output.partial}
+        metrics["notes"] += output.notes(metrics["frames"])
+        if out is not None:
+            write_results(output.path, source, finished, metrics)
+    return EvaluationResult.of(metrics)
