@@ -77,7 +77,7 @@ class UpgradingRunner(Runner):
             log.warning("%s", self._backend.problems[-1])
         else:
             self.serving = faster
-            log.info("%s now serves %d×%d.", self._what, self.shape[2], self.shape[1])
+            log.info("%s is now used for %d×%d.", self._what, self.shape[2], self.shape[1])
         self.canvas[:] = frame
 
     def run(self) -> Logits:
