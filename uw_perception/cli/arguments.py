@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    """An argument type for an int or a float within limits."""
+
     def parse(text: str) -> Any:
         value = kind(text)
         if not low <= value <= high:
@@ -28,12 +30,14 @@ def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
 
 
 def frame_size(text: str) -> tuple[int, int]:
+    """An argument type for `WIDTHxHEIGHT`."""
     if not (match := re.fullmatch(r"([1-9]\d{0,3})[x×]([1-9]\d{0,3})", text.lower())):
         raise argparse.ArgumentTypeError(f"must be WIDTHxHEIGHT, such as 1920x1080, not {text}")
     return int(match[1]), int(match[2])
 
 
 def add_source(parser: argparse.ArgumentParser, **positional: Any) -> None:
+    """Add SOURCE, and the options that choose a part of it."""
     text = "a bag, a video, an image, a folder of images, a dataset, or `synthetic` for the synthetic dive"
     parser.add_argument("source", metavar="SOURCE", help=text, **positional)
     parser.add_argument("--topic", help="the image topic, in a bag that has several")
@@ -60,6 +64,7 @@ def add_node_options(parser: argparse.ArgumentParser, *names: str) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
+    """Add `--model`, with these settings of argparse's, and the options that say how it runs."""
     text = (
         f"{defaults.DEFAULT_MODEL} (the default), yolov8-mu, yolov8n, a .safetensors model file or an Ultralytics .pt"
     )
@@ -69,23 +74,26 @@ def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
 
 
 def add_merge(parser: argparse.ArgumentParser) -> None:
+    """Add `--no-merge`."""
     parser.add_argument(
         "--no-merge", dest="merge", action="store_false", help="keep the second boxes that NMS leaves on one animal"
     )
 
 
 def add_detection(parser: argparse.ArgumentParser) -> None:
-    """The options of a command that detects as the node does."""
+    """Add the options of a command that detects as the node does."""
     add_model(parser)
     add_node_options(parser, *defaults.THRESHOLDS)
     add_merge(parser)
 
 
 def add_overwrite(parser: argparse.ArgumentParser, text: str = "replace this command's earlier output") -> None:
+    """Add `--overwrite`."""
     parser.add_argument("--overwrite", action="store_true", help=text)
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say where the ground truth is."""
     text = "a folder of YOLO or VOC labels, a data.yaml or a COCO file (default: those that come with SOURCE)"
     parser.add_argument("--labels", type=Path, metavar="PATH", help=text)
     parser.add_argument("--truth-topic", metavar="TOPIC", help="the bag's Detection2DArray topic with the ground truth")
@@ -105,6 +113,7 @@ def _renames(text: str) -> list[tuple[str, str]]:
 
 
 def add_class_map(parser: argparse.ArgumentParser) -> None:
+    """Add `--class-map`."""
     parser.add_argument(
         "--class-map",
         type=_renames,
@@ -121,16 +130,19 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def detector_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options that `Detector.load` takes."""
     return given(arguments, *defaults.RUNTIME, *defaults.THRESHOLDS)
 
 
 def load_detector(arguments: argparse.Namespace) -> Detector:
+    """The detector that the options describe."""
     from uw_perception.inference.detector import Detector
 
     return Detector.load(arguments.model, **detector_options(arguments))
 
 
 def load_source(arguments: argparse.Namespace, preferred_split: str | None = None) -> Source:
+    """The source that the options describe."""
     from uw_perception.sources.any_source import open_source
 
     return open_source(arguments.source, topic=arguments.topic, split=arguments.split, preferred_split=preferred_split)

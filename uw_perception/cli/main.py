@@ -37,6 +37,7 @@ _TAKE_ROS_ARGUMENTS = ("node", "replay", "view")
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command. Building it imports nothing heavy."""
     raw = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(prog="uw-perception", description=__doc__, formatter_class=raw)
     parser.add_argument("--version", action="version", version=__version__)
@@ -51,7 +52,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    """The shell leaves the tilde in `--out=~/x` alone, which would make a folder called `~`."""
+    """Parse a command line, expanding `~/` and setting ROS's arguments aside.
+
+    The shell leaves the tilde in `--out=~/x` alone, which would make a folder called `~`.
+    """
     parser = build_parser()
     cut = words.index("--ros-args") if "--ros-args" in words and words[0] in _TAKE_ROS_ARGUMENTS else len(words)
     own = [re.sub(r"(?:^|(?<==))~/", lambda _: os.path.expanduser("~/"), word) for word in words[:cut]]

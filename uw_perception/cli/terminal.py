@@ -24,6 +24,7 @@ class _Handler(logging.Handler):
 
 
 def log_to_terminal() -> None:
+    """Send the package's log to standard error, around any progress bar."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end the work
     log = logging.getLogger("uw_perception")
@@ -32,7 +33,7 @@ def log_to_terminal() -> None:
 
 
 class _WholeLines:
-    """A log file gets each state of a bar as a line of its own."""
+    """A stream for a progress bar in a log file, which gets each state as a line of its own."""
 
     def write(self, text: str) -> None:
         if text.strip():
@@ -59,10 +60,12 @@ def progress(items: Iterable[Any] | None, total: int | None, description: str | 
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as `2 frames`."""
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def tally(counts: collections.Counter[str]) -> str:
+    """The number of detections in all, and by class."""
     listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
     return counted(counts.total(), "detection") + (f" ({listed})" if listed else "")
 
@@ -79,7 +82,7 @@ def _on_first_signal(action: Callable[[], None]) -> None:
 
 
 def interrupt_on_signals() -> None:
-    """Raise `KeyboardInterrupt`."""
+    """Make Ctrl-C and SIGTERM raise `KeyboardInterrupt`."""
 
     def interrupt() -> None:
         raise KeyboardInterrupt
@@ -88,7 +91,10 @@ def interrupt_on_signals() -> None:
 
 
 def stop_on_signals() -> threading.Event:
-    """Set the returned flag instead. An exception could land in an import, a finalizer or a half-made transition."""
+    """Make Ctrl-C and SIGTERM set the returned flag.
+
+    An exception could land in an import, a finalizer or a half-made transition.
+    """
     stopping = threading.Event()
     _on_first_signal(stopping.set)
     return stopping

@@ -136,6 +136,7 @@ def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def box_areas(xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The area of each of (N, 4) boxes."""
     return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
 
 

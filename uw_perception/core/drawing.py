@@ -18,11 +18,12 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def class_colour(class_id: int) -> Colour:
+    """The BGR colour in which a class is drawn."""
     return _PALETTE[class_id % len(_PALETTE)]
 
 
 def write_text(image: Image, text: str, left: int, y: int, colour: Colour, *, below: bool = False) -> None:
-    """Black text on a patch of `colour` above or below `y`, moved as needed to stay inside the picture."""
+    """Write black text on a patch of `colour` above or below `y`, moved as needed to stay inside the picture."""
     text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()  # OpenCV 4's font is ASCII
     size = max(0.4, max(image.shape) / 2200)
     weight = max(1, round(size * 1.4))

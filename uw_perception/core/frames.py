@@ -15,7 +15,7 @@ NANOSECONDS = 10**9
 
 
 class Picture(NamedTuple):
-    """Pixels that may be fewer than the frame's. Boxes always refer to `size_wh`."""
+    """A decoded frame, whose pixels may be fewer than the frame's. Boxes always refer to `size_wh`."""
 
     pixels: Image
     size_wh: tuple[int, int]
@@ -51,4 +51,5 @@ class Frame:
 
 
 def frame_name(index: int, stamp_ns: int) -> str:
+    """The name of a frame that has no file, from which its label can find it again."""
     return f"frame_{index:06d}_{stamp_ns}"

@@ -43,6 +43,7 @@ class ClassMatch:
         return [name for name in self.names if class_key(name) not in known]
 
     def mismatch(self, missing: Sequence[str], detector: str, detector_names: Sequence[str]) -> ConfigError:
+        """The error for labelled classes that a detector lacks."""
         return ConfigError(
             f"The labels have {', '.join(missing)}, which {detector} lacks, so it would score zero there.\n"
             f"  labels: {', '.join(self.names)}\n  {detector}: {', '.join(detector_names)}\n"

@@ -28,7 +28,7 @@ _TRUTH_WORD = re.compile(r"truth|label|annotation|(^|[/_])gt($|[/_])")
 
 
 def _mirror(folder: Path) -> Path:
-    """YOLO keeps `images/x` beside `labels/x`."""
+    """The folder of YOLO labels for a folder of images: `labels/x` for `images/x`."""
     parts = list(folder.absolute().parts)
     if "images" in parts:
         parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"

@@ -55,6 +55,7 @@ class GroundTruth(ABC):
         """Note labels for which no frame came."""
 
     def frames(self) -> Iterator[tuple[Frame, Label | None]]:
+        """Each frame of the source, with its label or None."""
         claimed: dict[int, str] = {}
         self.unlabelled, example = 0, None
         for frame in self.source:
@@ -186,7 +187,7 @@ def _obvious_rule(source: Source, stems: list[str]) -> str:
 
 
 def join(source: Source, labels: LabelSet, rule: str, frame_names: Iterable[str] = ()) -> GroundTruth:
-    """`rule` is `auto`, `name`, `stamp`, `index0` or `index1`."""
+    """Match labels to a source's frames by a `rule`: `auto`, `name`, `stamp`, `index0` or `index1`."""
     stems = [_stem(entry.place) for entry in labels.entries]
     if not stems:
         raise SourceError("The labels list no images.")

@@ -41,7 +41,7 @@ class Label:
             raise SourceError(f"{self.origin} has {len(self.objects)} boxes for one image; the limit is {MAX_BOXES}.")
 
     def fitted(self, size_wh: tuple[int, int], note: Callable[[str], None]) -> Label:
-        """In the pixels of a frame of this size, and clipped to it."""
+        """The label in the pixels of a frame of this size, and clipped to it."""
         own = self.size_wh or size_wh
         if own != FRACTIONS and abs(math.log(own[0] * size_wh[1] / (own[1] * size_wh[0]))) > _ASPECT_TOLERANCE:
             raise SourceError(
@@ -73,13 +73,15 @@ class Entry:
 
 @dataclass(frozen=True)
 class LabelSet:
+    """The classes and the labels that a format's reader found, with its remarks on them."""
+
     names: tuple[str, ...]
     entries: Sequence[Entry]
     notes: Sequence[str] = ()
 
 
 def finite_numbers(values: Sequence[object]) -> list[float]:
-    """Raises ValueError or TypeError for anything else."""
+    """The values as finite floats. Raises ValueError or TypeError for anything else."""
     numbers = [float(value) for value in values]  # type: ignore[arg-type]
     if not all(map(math.isfinite, numbers)):
         raise ValueError("a number is not finite")
@@ -87,6 +89,6 @@ def finite_numbers(values: Sequence[object]) -> list[float]:
 
 
 def declared_size(width: object, height: object) -> tuple[int, int] | None:
-    """Labelling tools write 0 where they do not know."""
+    """The image size that a label file gives, or None: labelling tools write 0 where they do not know."""
     size = [round(side) for side in finite_numbers([width or 0, height or 0])]
     return (size[0], size[1]) if min(size) > 1 else None

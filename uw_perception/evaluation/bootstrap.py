@@ -21,7 +21,7 @@ _AT_ONCE = 25
 
 
 def block_count(frames: int, seconds: float | None) -> int:
-    """About √frames blocks, and fewer where they would otherwise last under five seconds."""
+    """The number of blocks to resample: about √frames, and fewer if they would last under five seconds."""
     wanted = min(round(math.sqrt(frames)), MAX_BLOCKS, int(seconds / BLOCK_SECONDS) if seconds else MAX_BLOCKS)
     return min(frames, max(wanted, MIN_BLOCKS))
 
@@ -52,7 +52,7 @@ def _class_ap(match: Matches, iou: int, block_of: NDArray[np.intp], draws: NDArr
 
 
 def resampled_map(classes: Sequence[Matches], draws: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(resamples, 2): mAP50 and mAP50-95, over the classes that the resample has; NaN if it has none."""
+    """mAP50 and mAP50-95 of each resample, (resamples, 2), over the classes that it has; NaN if it has none."""
     frames = len(classes[0].objects)
     block_of = np.arange(frames) * draws.shape[1] // frames
     ap = np.array([[_class_ap(match, iou, block_of, draws) for iou in range(10)] for match in classes])
@@ -61,5 +61,5 @@ def resampled_map(classes: Sequence[Matches], draws: NDArray[np.float64]) -> NDA
 
 
 def interval(samples: NDArray[np.float64] | None, column: int) -> list[float] | None:
-    """The central 95%."""
+    """The central 95% of one column of the resamples."""
     return None if samples is None else list(np.nanpercentile(samples[:, column], [2.5, 97.5]).tolist())

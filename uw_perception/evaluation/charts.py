@@ -23,6 +23,7 @@ def _commonest(scores: Scores) -> list[int]:
 
 
 def precision_recall(scores: Scores) -> str:
+    """The precision-recall curves, as an image URI."""
     names = scores.run.frames[0].truth.names
     drawn = [index for index in _commonest(scores) if not np.isnan(scores.curves[0, index])]
     with chart(5.2, 4) as figure:
@@ -33,6 +34,7 @@ def precision_recall(scores: Scores) -> str:
 
 
 def confusion(scores: Scores) -> str:
+    """The confusion matrix, as an image URI."""
     drawn = [*_commonest(scores), len(scores.confusion) - 1]
     names = [f"{(*scores.run.frames[0].truth.names, 'nothing')[index]:.24}" for index in drawn]
     counts = scores.confusion[np.ix_(drawn, drawn)]
@@ -56,6 +58,7 @@ def confusion(scores: Scores) -> str:
 
 
 def time_line(scores: Scores, timed: bool) -> str:
+    """The errors along the source, as an image URI."""
     frames = scores.run.frames
     places = np.array([(f.time_ns - frames[0].time_ns) / NANOSECONDS if timed else f.index for f in frames])
     counts, edges = np.histogram(places, min(_MAX_BINS, len(frames)))
@@ -77,6 +80,7 @@ def time_line(scores: Scores, timed: bool) -> str:
 
 
 def degradation(all_scores: Sequence[Scores]) -> str:
+    """Each detector's scores in worse and worse water, as an image URI."""
     with chart(10.6, 3) as figure:
         for axes, (effect, (_, unit, _)) in zip(
             figure.subplots(1, len(EFFECTS), sharey=True), EFFECTS.items(), strict=True

@@ -70,6 +70,7 @@ class Matches:
 
 
 def matches(frames: Sequence[ScoredFrame]) -> list[Matches]:
+    """How COCO judges the detections of each class."""
     classes = len(frames[0].truth.names)
     nothing = (np.empty(0), np.empty(0, np.intp), np.empty((10, 0), bool), np.empty((10, 0), bool))
     parts: list[list[tuple[Any, ...]]] = [[nothing] for _ in range(classes)]

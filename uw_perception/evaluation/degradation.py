@@ -35,6 +35,7 @@ def _degraded(water: dict[str, float], image_size: int, frame: Frame) -> Frame:
 def sweep(
     detector: Detector, clear: Scores, new_pairing: Callable[[], EvaluationPass]
 ) -> dict[str, list[dict[str, Any]]]:
+    """For each effect, the mAP at each of its levels. `clear` has the scores of the unaltered frames."""
     result = {}
     for effect, (argument, _, levels) in EFFECTS.items():
         result[effect] = [{"level": 0.0, "map50": clear.summary["map50"], "map50_95": clear.summary["map50_95"]}]

@@ -20,7 +20,9 @@ FEW_BOXES = 50
 
 @dataclass(frozen=True)
 class Scores:
-    """`summary` is plain data; the arrays are for the report.
+    """Every figure of one run.
+
+    `summary` is plain data; the arrays are for the report.
 
     Attributes:
         curves: (101 recalls, classes) precision at IoU 0.5.
@@ -43,6 +45,7 @@ def _mean(values: NDArray[np.float64]) -> float | None:
 
 
 def mean_ap(table: NDArray[np.float64]) -> dict[str, Any]:
+    """mAP50 and mAP50-95 of a `precision_table`."""
     return {"map50": _mean(table[0, ..., 0]), "map50_95": _mean(table[..., 0])}
 
 
@@ -68,7 +71,10 @@ def _operating_point(classes: Sequence[Matches], confidence: float) -> dict[str,
 
 
 def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArray[np.intp]:
-    """Each detection, best first, takes the free object that it overlaps most, of its own class if it can."""
+    """Count the published boxes above `confidence` by true and by detected class.
+
+    Each detection, best first, takes the free object that it overlaps most, of its own class if it can.
+    """
     background = len(frames[0].truth.names)
     matrix = np.zeros((background + 1, background + 1), np.intp)
     for frame in frames:
@@ -88,7 +94,10 @@ def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArra
 
 
 def score(run: Run, *, confidence: float, timed: bool) -> Scores:
-    """Average precision counts every box, as COCO does. The other figures count those that the node would publish."""
+    """Work out every figure of a run.
+
+    Average precision counts every box, as COCO does. The other figures count those that the node would publish.
+    """
     frames, names = run.frames, run.frames[0].truth.names
     table, classes = coco_scorer.precision_table(frames), coco_scorer.matches(frames)
     blocks = bootstrap.block_count(

@@ -81,6 +81,7 @@ class EvaluationPass:
         self._detectors.append((detector, names))
 
     def frames(self, *, unlabelled_too: bool = False) -> Iterator[Frame]:
+        """Yield the labelled frames, or all of them, and remember their labels."""
         blind = [(name, names, set(self._classes.undetectable(names))) for name, names in self._detectors]
         for frame, label in self._until_stopped(self._truth.frames()):
             self._on_frame()
@@ -93,6 +94,7 @@ class EvaluationPass:
                 yield frame
 
     def add(self, index: int, size_wh: tuple[int, int], found: Detections) -> None:
+        """Pair a frame's detections with its label, if it has one."""
         if index in self._waiting:
             label, name, stamp_ns, time_ns = self._waiting.pop(index)
             label = label.fitted(size_wh, self.source.note)

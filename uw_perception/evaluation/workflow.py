@@ -63,6 +63,8 @@ class EvaluationResult:
 
     @classmethod
     def of(cls, metrics: Mapping[str, Any]) -> EvaluationResult:
+        """The typed form of `metrics.json`'s content."""
+
         def typed(kind: Any, values: Mapping[str, Any]) -> Any:
             return kind(**{one.name: values[one.name] for one in dataclasses.fields(kind)})
 
@@ -84,7 +86,10 @@ def _destination(out: PathLike | None, detectors: int, inputs: Inputs, overwrite
 
 
 def _until_stopped(all_scores: Iterator[Scores], output: Output) -> list[Scores]:
-    """After an interruption, a later detector's part of the frames could not be compared with the first's."""
+    """Gather the detectors' scores until the run is stopped.
+
+    After an interruption, a later detector's part of the frames could not be compared with the first's.
+    """
     finished: list[Scores] = []
     with contextlib.closing(all_scores):  # type: ignore[type-var]
         try:

@@ -20,12 +20,15 @@ _REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2
 
 
 class Probe(NamedTuple):
+    """What an image file's header says."""
+
     format: str
     stored_wh: tuple[int, int]
     orientation: int
 
 
 def check_size(width: int, height: int) -> None:
+    """Raise `FrameError` for an image that is empty or past the limit."""
     if not 0 < width * height <= MAX_PIXELS:
         raise FrameError(f"The image claims to be {width}×{height}; the limit is 1 to {MAX_PIXELS:,} pixels.")
 
@@ -45,7 +48,10 @@ def probe(data: Any) -> Probe:
 
 
 def to_8_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    """16-bit samples are taken to have the fewest of 10, 12, 14 and 16 bits that hold the frame's brightest."""
+    """Scale samples to 8 bits.
+
+    16-bit samples are taken to have the fewest of 10, 12, 14 and 16 bits that hold the frame's brightest.
+    """
     if samples.dtype == np.uint8:
         return samples
     if samples.dtype.kind != "u" or samples.itemsize != 2:
@@ -80,4 +86,5 @@ def decode(data: Any, *, upright: bool, long_side: int | None = None) -> Picture
 
 
 def encode_jpeg(image: Image, quality: int = 90) -> bytes:
+    """A BGR image as the bytes of a JPEG file."""
     return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()

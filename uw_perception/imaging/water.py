@@ -15,7 +15,10 @@ VEIL = (0.20, 0.58, 0.42)
 
 
 def _blur(images: Any, sigma: Any) -> Any:
-    """Three-tap passes 1, 2 and 4 pixels wide, each adding what variance it can: up to σ = 3.2, one σ an image."""
+    """Blur each image by its own σ.
+
+    Three-tap passes 1, 2 and 4 pixels wide, each adding what variance it can: up to σ = 3.2, one σ an image.
+    """
     variance = sigma**2
     for reach in (1, 2, 4):
         added = variance.clip(0, reach**2 / 2)
@@ -29,7 +32,10 @@ def _blur(images: Any, sigma: Any) -> Any:
 
 
 def _transmission(optical_depth: Any) -> Any:
-    """`math.e ** tensor` would do for both, but copies from the host, which a CUDA graph cannot capture."""
+    """The share of light that passes an optical depth.
+
+    `math.e ** tensor` would do for both, but copies from the host, which a CUDA graph cannot capture.
+    """
     return (-optical_depth).exp() if hasattr(optical_depth, "exp") else np.exp(-optical_depth)
 
 

@@ -141,6 +141,7 @@ class Detector:
         return self.backend.builds_slowly and self._shape(size_wh) not in self._runners
 
     def build_aside(self, size_wh: tuple[int, int]) -> None:
+        """Build the runner for frames of this size without holding other callers up."""
         backend, shape = self.backend, self._shape(size_wh)
         if self.would_stall(size_wh):
             runner = backend.runner(shape)

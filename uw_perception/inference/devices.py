@@ -29,10 +29,12 @@ def _ask_driver() -> tuple[int, int]:
 
 
 def nvidia_gpu_count() -> int:
+    """The number of GPUs that the NVIDIA driver reports."""
     return _ask_driver()[1]
 
 
 def describe_gpu(device: str) -> str:
+    """A GPU's name, architecture and memory, and what torch was built for."""
     import torch
 
     gpu = torch.cuda.get_device_properties(device)
@@ -43,7 +45,10 @@ def describe_gpu(device: str) -> str:
 
 
 def _run_kernels(device: str) -> None:
-    """torch accepts a GPU that it has no kernels for, or that is busy, until it runs something."""
+    """Raise `BackendError` unless torch can really compute on the device.
+
+    torch accepts a GPU that it has no kernels for, or that is busy, until it runs something.
+    """
     import torch
 
     remedy = "install the build for this GPU and its driver (on a Jetson, NVIDIA's)"
@@ -62,7 +67,7 @@ def _run_kernels(device: str) -> None:
 
 
 def resolve_device(device: str, problems: list[str] | None = None) -> str:
-    """`auto`, `cpu`, `cuda` or `cuda:N` becomes `cpu` or `cuda:N`.
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `cpu` or `cuda:N`.
 
     If `auto` passes over a GPU, the reason is logged and added to `problems`. A GPU that is only busy is an error.
     """

@@ -67,6 +67,7 @@ class Graph:
         self.captured: torch.cuda.CUDAGraph | None = None
 
     def clear(self) -> None:
+        """Free the captured graph, now or as soon as no capture is under way."""
         if self.captured is not None:
             _dropped.append(self.captured)
             self.captured = None

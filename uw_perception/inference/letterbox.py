@@ -16,7 +16,10 @@ PAD_VALUE = 114
 
 @dataclass(frozen=True)
 class Letterbox:
-    """The frame is scaled until its long side is `image_size`, then centred in the next multiple of the stride."""
+    """Where a frame lies in the network's input.
+
+    The frame is scaled until its long side is `image_size`, then centred in the next multiple of the stride.
+    """
 
     source_wh: tuple[int, int]
     scaled_wh: tuple[int, int]

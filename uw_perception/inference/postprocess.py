@@ -49,7 +49,10 @@ def anchor_table(canvas_hw: tuple[int, int], strides: tuple[int, ...]) -> tuple[
 
 
 def _distances(box_logits: Floats) -> Floats:
-    """(N, 4 × bins) to (N, 4) in cells: the mean of each side's distribution, or the value itself with one bin."""
+    """Decode (N, 4 × bins) logits to each box's four distances from its anchor, in cells.
+
+    (N, 4 × bins) to (N, 4) in cells: the mean of each side's distribution, or the value itself with one bin.
+    """
     bins = box_logits.shape[1] // 4
     if bins == 1:
         return box_logits

@@ -20,6 +20,8 @@ _POOL_PER_PICK, _MIN_POOL = 8, 1000
 
 @dataclass(frozen=True)
 class Candidate:
+    """A frame that may be picked, with what the choice needs to know of it."""
+
     index: int
     stamp_ns: int
     uncertainty: float
@@ -29,12 +31,18 @@ class Candidate:
 
     @property
     def worth(self) -> float:
-        """Above zero without any box, since the model has no doubts about an animal that it has never seen."""
+        """How much labelling this frame would teach.
+
+        Above zero without any box, since the model has no doubts about an animal that it has never seen.
+        """
         return float((1 + self.uncertainty) * np.sqrt(self.sharpness))
 
 
 class FrameSelector:
-    """Keeps the best frame of each stretch. When there are too many, stretches double, so memory stays bounded."""
+    """Picks frames from a source of any length.
+
+    Keeps the best frame of each stretch. When there are too many, stretches double, so memory stays bounded.
+    """
 
     def __init__(self, count: int) -> None:
         self._count, self._stretch = count, 1
@@ -45,6 +53,7 @@ class FrameSelector:
         self._pool[candidate.index // self._stretch] = max(rival, candidate, key=lambda one: one.worth)
 
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
+        """Consider the source's next frame."""
         small = np.asarray(cv2.resize(picture.pixels, (256, 256)), np.uint8)
         sharpness = float(cv2.norm(cv2.Laplacian(small[..., 1], cv2.CV_16S), cv2.NORM_L1)) / 256**2
         uncertainty = float(np.sqrt((1 - np.abs(2 * found.scores - 1)).sum()))
@@ -55,7 +64,7 @@ class FrameSelector:
                 self._offer(candidate)
 
     def picks(self) -> list[Candidate]:
-        """In order of time. There are fewer than asked for if the rest are blurred or repeat one of them."""
+        """The picked frames, in order of time. Blurred ones and repeats are left out, so there may be too few."""
         floor = BLURRED * np.median([one.sharpness for one in self._pool.values()])
         pool = [one for one in self._pool.values() if one.sharpness >= floor]
         signatures, places = np.stack([one.signature for one in pool]), np.array([one.index for one in pool])

@@ -20,6 +20,8 @@ _CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-6)  # the
 
 @dataclass(frozen=True)
 class CameraModel:
+    """A calibrated pinhole or fisheye camera."""
+
     matrix: Doubles
     distortion: Doubles
     fisheye: bool
@@ -47,7 +49,7 @@ class CameraModel:
         return cls(matrix, distortion, not rectified and info.distortion_model == "equidistant")
 
     def rays(self, points: Doubles) -> Doubles:
-        """(N, 2) box coordinates give x/z and y/z."""
+        """The rays through (N, 2) points in box coordinates, as x/z and y/z."""
         # A calibration counts from the first pixel's centre, and a box from its corner.
         pixels = (points - 0.5).reshape(-1, 1, 2)
         undistort: Any = (

@@ -55,6 +55,7 @@ def detections_3d_message(detections: Detections, header: Any) -> Any:
 
 
 def label_info_message(names: Sequence[str], threshold: float, header: Any) -> Any:
+    """A `LabelInfo` with the classes and the confidence threshold."""
     types = typestore().types
     return types[LABEL_INFO](
         header, [types["vision_msgs/msg/VisionClass"](*pair) for pair in enumerate(names)], threshold

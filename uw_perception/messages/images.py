@@ -119,6 +119,7 @@ def decode_depth(message: Any) -> tuple[NDArray[Any], float]:
 
 
 def image_message(image: Image, header: Any) -> Any:
+    """A BGR image as a `bgr8` message."""
     height, width = image.shape[:2]
     return typestore().types[IMAGE](header, height, width, "bgr8", 0, 3 * width, np.ascontiguousarray(image).ravel())
 

@@ -35,6 +35,7 @@ VISION_MSGS = {
 
 
 def is_video_packet(type_name: str) -> bool:
+    """Whether a message type carries compressed video."""
     return type_name.endswith(("/FFMPEGPacket", "/CompressedVideo"))
 
 
@@ -57,9 +58,11 @@ def serialize(message: Any) -> bytes:
 
 
 def stamp_ns(header: Any) -> int:
+    """A header's stamp in nanoseconds."""
     return int(header.stamp.sec) * NANOSECONDS + int(header.stamp.nanosec)
 
 
 def make_header(stamp: int, frame_id: str) -> Any:
+    """A rosbags header, from a stamp in nanoseconds."""
     types = typestore().types
     return types["std_msgs/msg/Header"](types["builtin_interfaces/msg/Time"](*divmod(stamp, NANOSECONDS)), frame_id)

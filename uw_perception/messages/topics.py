@@ -23,7 +23,10 @@ def beside(namespace: str, name: str) -> str:
 
 
 def camera_namespace(topic: str) -> str:
-    """`/front/image_raw` and `/front/image_raw/compressed` give `/front`; `/image` gives `/`, and `image` `.`."""
+    """The namespace of a camera's topic.
+
+    `/front/image_raw` and `/front/image_raw/compressed` give `/front`; `/image` gives `/`, and `image` `.`.
+    """
     return posixpath.dirname(topic.removesuffix("/compressed")) or "."
 
 

@@ -17,6 +17,7 @@ Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 def is_available() -> bool:
+    """Whether this torch can save what Inductor compiles."""
     import torch._inductor
 
     return hasattr(torch._inductor, "standalone_compile")
@@ -57,6 +58,7 @@ def compile_network(model: ModelFile, precision: str, device: str, shape: tuple[
 
 
 def load_compiled(path: Path) -> Forward:
+    """Load what `compile_network` wrote."""
     kernels, *constants = torch.load(path, weights_only=True)
     with tempfile.NamedTemporaryFile() as file:
         file.write(kernels.numpy().tobytes())

@@ -19,6 +19,7 @@ SIMAM_LAYERS = {"before-simam": "9.cv2", "after-simam": "9.simam"}
 
 
 def default_layers(network: Network) -> list[str]:
+    """The layers to explain: before and after SimAM if the network has it, and otherwise layer 9."""
     return list(SIMAM_LAYERS) if "9.simam" in dict(network.model.named_modules()) else ["9"]
 
 

@@ -50,6 +50,7 @@ class ModelFile:
 
 
 def shipped_models() -> dict[str, Path]:
+    """The files of the models that come with the package, by name."""
     return {path.stem: path for path in sorted((share_dir() / "models").glob("*.safetensors"))}
 
 
@@ -102,7 +103,7 @@ def _describe(path: Path, origin: Path, sha256: str, content_sha256: str) -> Mod
 
 
 def is_ultralytics_file(path: str | os.PathLike[str]) -> bool:
-    """Such a file takes seconds to open the first time."""
+    """Whether this is an Ultralytics checkpoint, which takes seconds to open the first time."""
     return Path(path).suffix.lower() in (".pt", ".pth") and os.path.isfile(os.path.expanduser(path))
 
 

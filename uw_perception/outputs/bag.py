@@ -56,6 +56,7 @@ def bag_file(path: Path, name: str | None = None) -> Iterator[Callable[[str, int
 
 @contextmanager
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    """Write frames and their detections as a bag."""
     with bag_file(path) as add:
 
         def write(frame: Frame, picture: Picture, detections: Detections) -> None:

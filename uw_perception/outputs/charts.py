@@ -27,6 +27,8 @@ _STYLE: Any = {
 
 
 class Chart(Figure):
+    """A figure that can be embedded in a page."""
+
     def uri(self) -> str:
         svg = io.BytesIO()
         self.savefig(svg, format="svg")
@@ -35,7 +37,7 @@ class Chart(Figure):
 
 @contextlib.contextmanager
 def chart(width: float, height: float) -> Iterator[Chart]:
-    """The size is in inches. Save the chart inside the block."""
+    """Make a chart of this size in inches. Save it inside the block."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         yield Chart(figsize=(width, height), layout="constrained")

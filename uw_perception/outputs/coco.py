@@ -19,7 +19,7 @@ AddImage = Callable[[int, str, int, tuple[int, int], Detections], None]
 
 @contextmanager
 def coco_file(path: Path, class_names: Sequence[str], *, as_labels: str | None = None) -> Iterator[AddImage]:
-    """Yields `add(index, name, stamp_ns, size_wh, detections)`. Nothing is kept in memory.
+    """Write a COCO file as a stream, yielding `add(index, name, stamp_ns, size_wh, detections)`.
 
     With `as_labels`, a description of where they come from, the boxes have no scores, as labelling tools expect.
     """
@@ -61,6 +61,7 @@ def coco_file(path: Path, class_names: Sequence[str], *, as_labels: str | None =
 
 @contextmanager
 def writer(path: Path, class_names: Sequence[str]) -> Iterator[Write]:
+    """Write detections as a COCO file."""
     with coco_file(path, class_names) as add:
         yield lambda frame, picture, detections: add(
             frame.index, frame.name, frame.stamp_ns, picture.size_wh, detections

@@ -17,17 +17,18 @@ from uw_perception.outputs.writers import Write
 
 
 def full_annotated(frame: Frame, picture: Picture, detections: Detections) -> Image:
-    """At the frame's own size, even where the detector was given fewer pixels."""
+    """The annotated frame at its own size, even where the detector was given fewer pixels."""
     return annotate(picture if picture.is_whole else frame.load(None), detections)
 
 
 def write_picture(path: Path, image: Image) -> None:
-    """In the format that the name's ending says."""
+    """Write an image in the format that the name's ending says."""
     path.write_bytes(cv2.imencode(path.suffix.lower(), image)[1].tobytes())
 
 
 @contextmanager
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    """Write a single frame as an annotated picture."""
     images: list[Image] = []
 
     def write(frame: Frame, picture: Picture, detections: Detections) -> None:
@@ -41,6 +42,7 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
 
 @contextmanager
 def folder_writer(folder: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    """Write each frame as an annotated JPEG."""
     taken: set[str] = set()
 
     def write(frame: Frame, picture: Picture, detections: Detections) -> None:

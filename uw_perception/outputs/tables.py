@@ -15,13 +15,13 @@ DETECTION_COLUMNS = ("frame", "time", "image", "class", "score", "x1", "y1", "x2
 
 
 def _inert(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """A cell that a spreadsheet will not run: text that looks like a formula gets an apostrophe."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 @contextmanager
 def csv_file(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Sequence[object]], None]]:
-    """Yields a function that writes one row."""
+    """Write a table, yielding a function that adds one row."""
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         table = csv.writer(file)
 
@@ -47,6 +47,7 @@ def detection_rows(index: int, stamp_ns: int, name: str, detections: Detections)
 
 @contextmanager
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    """Write detections as a table with a row for each box."""
     with csv_file(path, DETECTION_COLUMNS) as add:
 
         def write(frame: Frame, _picture: Picture, detections: Detections) -> None:

@@ -21,7 +21,7 @@ _TICK = Fraction(1, 1000)
 
 
 def _fitted(image: Image, width: int, height: int) -> Image:
-    """A video has one size; other frames are scaled into it and padded."""
+    """A frame scaled and padded to the video's one size."""
     if image.shape[:2] == (height, width):
         return image
     scale = min(width / image.shape[1], height / image.shape[0])
@@ -30,6 +30,7 @@ def _fitted(image: Image, width: int, height: int) -> Image:
 
 @contextmanager
 def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
+    """Write annotated frames as a video."""
     with av.open(str(path.absolute()), "w") as container:
         stream: Any = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "23"})
         codec = stream.codec_context

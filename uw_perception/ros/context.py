@@ -18,12 +18,13 @@ from uw_perception.system.hardware import reuse_large_buffers
 
 
 def middleware() -> str:
+    """The name of the RMW implementation in use."""
     return str(rclpy.utilities.get_rmw_implementation_identifier())
 
 
 @contextlib.contextmanager
 def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
-    """rclpy without its signal handlers, which shut ROS down under threads that are still publishing."""
+    """Start rclpy without its signal handlers, which shut ROS down under threads that are still publishing."""
     reuse_large_buffers()
     try:
         rclpy.init(args=["uw_perception", *arguments], signal_handler_options=SignalHandlerOptions.NO)

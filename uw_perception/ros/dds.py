@@ -79,7 +79,9 @@ def _is_users_own(profile: str) -> bool:
 
 
 def never_wait_for_the_network(folder: Path) -> None:
-    """By default Fast DDS blocks in `publish` while a slow tether is full, and with it every Python thread.
+    """Give this process a Fast DDS profile that drops what the network cannot take.
+
+    By default Fast DDS blocks in `publish` while a slow tether is full, and with it every Python thread.
 
     The user's own DDS settings are left alone, and so is a ROS that is confined to this computer.
     """

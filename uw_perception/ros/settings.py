@@ -13,7 +13,10 @@ from uw_perception.core.errors import ConfigError
 
 @dataclass(frozen=True)
 class ParameterSpec:
-    """`live` ones may change at any time; the others only while the node is unconfigured."""
+    """One parameter's name, default and limits.
+
+    `live` ones may change at any time; the others only while the node is unconfigured.
+    """
 
     name: str
     default: Any
@@ -131,6 +134,6 @@ def misspellings(given: Collection[str], known: Collection[str] = PARAMETERS) ->
 
 
 def refuse_misspellings(given: Collection[str], known: Collection[str] = PARAMETERS) -> None:
-    """Use this only on names that cannot have been meant for another node or launch file."""
+    """Raise `ConfigError` for `misspellings`, among names that cannot be meant for anyone else."""
     if sentences := misspellings(given, known):
         raise ConfigError(" ".join(sentences))

@@ -26,7 +26,10 @@ Reference = list[tuple[Logits, Detections]]
 
 @dataclass(frozen=True)
 class BackendResult:
-    """`error` is the mean `Difference.outputs`. `shared` of `boxes` confident boxes are found by both sides."""
+    """How a back end compares with plain torch, and its time for a frame.
+
+    `error` is the mean `Difference.outputs`. `shared` of `boxes` confident boxes are found by both sides.
+    """
 
     error: float
     shared: int

@@ -20,7 +20,7 @@ BAG_FILE = re.compile(r"\.(mcap|db3|bag)(?:\.zstd|\.active)?$", re.IGNORECASE)
 
 
 def natural_key(path: Path | str) -> list[tuple[str, int]]:
-    """Sorts `frame2` before `frame10`."""
+    """A sort key that puts `frame2` before `frame10`."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,30})", str(path))]
 
 
@@ -58,6 +58,7 @@ def bag_files(path: Path) -> list[Path]:
 
 
 def read_text(path: Path) -> str:
+    """A text file's content."""
     data = path.read_bytes()
     try:
         return data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with or without a BOM
@@ -71,6 +72,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def read_json(path: Path) -> Any:
+    """A JSON file's content."""
     try:
         return json.loads(read_text(path))
     except (RecursionError, ValueError) as error:

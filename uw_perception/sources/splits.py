@@ -17,7 +17,10 @@ _CANONICAL = {"train": "train", "val": "valid", "test": "test"}
 
 
 def split_name(word: str) -> str | None:
-    """`val`, `Validation` and `val2017` give `valid`; a word that names no split gives None."""
+    """The split that a word names: `train`, `valid` or `test`.
+
+    `val`, `Validation` and `val2017` give `valid`; a word that names no split gives None.
+    """
     match = _SPLIT_WORD.fullmatch(word)
     return _CANONICAL[match[1].lower()] if match else None
 

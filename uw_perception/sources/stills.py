@@ -35,7 +35,7 @@ def _portable_bytes(path: Path) -> bytes | None:
 
 
 class Stills(Source):
-    """`path` is the folder or `data.yaml` that the files came from."""
+    """Image files as a source. `path` is the folder or `data.yaml` that they came from."""
 
     timed = False
 

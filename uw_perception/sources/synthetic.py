@@ -24,7 +24,10 @@ _SWAY = 60
 
 
 class SyntheticDive(Source):
-    """A camera looking straight down flies a swaying transect. An animal is labelled while half of it is in view."""
+    """A source of painted frames with exact labels.
+
+    A camera looking straight down flies a swaying transect. An animal is labelled while half of it is in view.
+    """
 
     def __init__(self, count: int = 300, size_wh: tuple[int, int] = (1280, 720), **seabed: Any) -> None:
         """`seabed` holds options of `paint_seabed`."""
@@ -49,6 +52,7 @@ class SyntheticDive(Source):
         return Picture.of(self.image(index))
 
     def truth(self, index: int) -> Detections:
+        """The animals in a frame, with their identities as `track_ids`."""
         whole = (self._animals.xyxy - self._origin(index) * 2) * self._scale
         seen = whole.clip(0, self._size_wh * 2)
         seen_area, area = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (seen, whole))

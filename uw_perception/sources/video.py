@@ -27,7 +27,7 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.
 
 
 class _Converters(threading.local):
-    """One for each thread: setting one up for every frame takes longer than the conversion."""
+    """A colour converter for each thread: setting one up for every frame takes longer than the conversion."""
 
     def __init__(self) -> None:
         self.own = VideoReformatter()
@@ -43,6 +43,8 @@ def _load(frame: Any, _long_side: int | None) -> Picture:
 
 
 class Video(Source):
+    """A video file as a source."""
+
     def __init__(self, path: Path) -> None:
         self._path, self.inputs = path, Inputs([path])
         with self._open() as container:
@@ -117,7 +119,7 @@ class Video(Source):
                 yield Frame(index, stamp, frame_name(index, stamp), functools.partial(_load, frame), stamp)
 
     def fetch(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
-        """By seeking, and where the file's index or times do not allow that, by decoding from the start."""
+        """Fetch frames by seeking or, where the file's index or times do not allow that, by decoding from the start."""
         rest = dict(wanted)
         with contextlib.suppress(av.FFmpegError, RuntimeError, TypeError):
             for frame in self._seek(wanted):

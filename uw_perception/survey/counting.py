@@ -24,6 +24,8 @@ _RETIRING_FRAMES = 50
 
 
 class FrameRef(NamedTuple):
+    """What identifies a frame, without its pixels."""
+
     index: int  # type: ignore[assignment]
     stamp_ns: int
     time_ns: int
@@ -80,6 +82,7 @@ class Census:
         weakref.finalize(self, self._spool.close)
 
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
+        """Take the next frame's tracked boxes."""
         moment = FrameRef(frame.index, frame.stamp_ns, frame.time_ns, frame.name)
         assert found.track_ids is not None
         pickle.dump(

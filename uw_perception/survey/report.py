@@ -35,6 +35,7 @@ _BINS, _MAX_LINES, _PICTURE_SIZE = 300, 10, 960
 
 
 def clock(seconds: float) -> str:
+    """Seconds as `HH:MM:SS.mmm`."""
     minutes, milliseconds = divmod(max(0, round(seconds * 1000)), 60_000)
     return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}"
 
@@ -59,6 +60,8 @@ def _abundance(names: Sequence[str], seconds: NDArray[np.float64], in_view: NDAr
 
 
 class SurveyWriter:
+    """Writes a finished census as tables and a report."""
+
     def __init__(self, census: Census, source: Source, positions: Navigation | None) -> None:
         self._census, self._source, self._positions = census, source, positions
         self._place_columns = positions.columns if positions else ()
@@ -133,6 +136,7 @@ class SurveyWriter:
         }
 
     def write_report(self, folder: Path, detector: str, notes: Sequence[str]) -> None:
+        """Write `report.html`. `detector` says what did the counting."""
         wanted = {count.moment.index: count.moment.stamp_ns for count in self.counts if count.moment}
         frames = {frame.index: frame for frame in self._source.fetch(wanted)}
         write_page(

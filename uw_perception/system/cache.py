@@ -43,6 +43,7 @@ def _usable_cache(wanted: Path) -> Path:
 
 
 def wanted_cache_dir() -> Path:
+    """Where the cache is meant to be, whether or not that is writable."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uw_perception")
     return Path(os.environ.get("UW_PERCEPTION_CACHE") or default)
 
@@ -88,7 +89,10 @@ def _stem(key: Key) -> str:
 
 
 def _entry_for(key: Key, file: Path) -> Path:
-    """The name ends in the content's checksum, so a damaged entry is rebuilt instead of being handed to native code."""
+    """The cache's name for a file.
+
+    The name ends in the content's checksum, so a damaged entry is rebuilt instead of being handed to native code.
+    """
     return cache_dir() / f"{_stem(key)}-{zlib.crc32(file.read_bytes()):08x}{file.suffix}"
 
 

@@ -18,7 +18,7 @@ def share_dir() -> Path:
 
 
 def partial_name(path: Path, number: int = 1) -> Path:
-    """`dive.csv` gives `dive.partial.csv`, and then `dive.partial-2.csv`."""
+    """The name of an unfinished file: for `dive.csv`, `dive.partial.csv` and then `dive.partial-2.csv`."""
     return path.with_name(f"{path.stem}.partial{f'-{number}' * (number > 1)}{path.suffix}")
 
 

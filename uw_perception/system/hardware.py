@@ -15,6 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def is_x86() -> bool:
+    """Whether this is a 64-bit x86 computer."""
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
@@ -33,7 +34,9 @@ def cpu_threads() -> int:
 
 
 def reuse_large_buffers(*, largest: int = 32 * 2**20, spare: int = 256 * 2**20) -> None:
-    """From now on, buffers up to `largest` bytes come from the heap, which may keep `spare` bytes unused.
+    """Keep glibc from mapping fresh pages for each large array, whose page faults can cost more than the work.
+
+    From now on, buffers up to `largest` bytes come from the heap, which may keep `spare` bytes unused.
 
     The defaults suit frames: a 4K one has 25 MB.
     """

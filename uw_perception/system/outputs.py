@@ -45,7 +45,7 @@ class Inputs:
         return Inputs([*self.files, *other.files], [*self.folders, *other.folders])
 
     def refuse_replacing(self, paths: Iterable[Path]) -> None:
-        """Files are compared by identity, so no kind of link hides one."""
+        """Refuse to replace an input. Files are compared by identity, so no kind of link hides one."""
         doomed = {identity for path in paths if (identity := _identity(path))}
         for file in self.files if doomed else ():
             if _identity(file) in doomed:
@@ -87,7 +87,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Manifest | None:
-        """A manifest that is damaged, or from a later release, vouches for nothing."""
+        """A folder's manifest. One that is damaged, or from a later release, vouches for nothing and gives None."""
         try:
             manifest = cls(**json.loads((folder / MANIFEST).read_bytes()))
         except (OSError, RecursionError, TypeError, ValueError):
@@ -249,7 +249,7 @@ def _staged(path: Path) -> Iterator[Output]:
 
 @contextlib.contextmanager
 def no_output() -> Iterator[Output]:
-    """For a run that writes nothing."""
+    """An `Output` for a run that writes nothing."""
     with contextlib.ExitStack() as cleanup:
         output = Output(Path(os.devnull), cleanup)
         try:
@@ -260,7 +260,10 @@ def no_output() -> Iterator[Output]:
 
 @contextlib.contextmanager
 def file_output(path: Path, inputs: Inputs, *, overwrite: bool) -> Iterator[Output]:
-    """One file. Until it is complete it has a name such as `dive.partial.csv`, which replaces no other file."""
+    """An `Output` for a single file.
+
+    One file. Until it is complete it has a name such as `dive.partial.csv`, which replaces no other file.
+    """
     target = _writable(path)
     inputs.refuse_replacing([target])
     inputs.refuse_reading([target.name], [*target.parents, *Path(os.path.abspath(path)).parents])
@@ -332,7 +335,10 @@ class ResultSet:
         shutil.rmtree(staging)
 
     def _replace(self, folder: Path, staging: Path, files: Mapping[str, int | None]) -> None:
-        """All that needs space is done first, and the old files are gone before a new one arrives."""
+        """Put the staged files in the place of the earlier results.
+
+        All that needs space is done first, and the old files are gone before a new one arrives.
+        """
         earlier = self._earlier(folder, exclusive=self.exclusive)
         if earlier:
             for name in files:
@@ -351,7 +357,7 @@ class ResultSet:
 
     @contextlib.contextmanager
     def output(self, path: Path, inputs: Inputs, *, overwrite: bool) -> Iterator[Output]:
-        """The folder `path`. Until the results are complete they are in its subfolder `partial`."""
+        """An `Output` for the folder `path`. Until the results are complete, they are in its subfolder `partial`."""
         with locked_folder(path) as folder:
             # Sources pass over the results that a manifest lists, unless those are a dataset.
             inputs.refuse_reading(self.names, [folder, *(folder.parents if self.is_dataset else ())])

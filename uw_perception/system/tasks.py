@@ -73,7 +73,10 @@ def on_cancel(interrupt: Callable[[], object]) -> Iterator[None]:
 
 @atexit.register
 def _end_tasks() -> None:
-    """Python ends a daemon thread in the middle of native code, which aborts the process."""
+    """Cancel every task, and wait for it.
+
+    Python ends a daemon thread in the middle of native code, which aborts the process.
+    """
     tasks = list(_tasks)
     for task in tasks:
         task.cancel()

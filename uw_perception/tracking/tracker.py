@@ -47,7 +47,10 @@ def _enlarged(tracks: Tracks) -> NDArray[np.float32]:
 
 
 def _repeats_older(tracks: Tracks) -> NDArray[np.bool_]:
-    """A second box on one animal starts a second track, which must not take the animal over."""
+    """Which tracks lie on an older one.
+
+    A second box on one animal starts a second track, which must not take the animal over.
+    """
     boxes = _enlarged(tracks)
     return np.asarray(((box_iou(boxes, boxes) > 0.6) & (tracks["id"][:, None] > tracks["id"])).any(1))
 

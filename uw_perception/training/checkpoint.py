@@ -24,7 +24,10 @@ FILE_NAME = "checkpoint.safetensors"
 
 @dataclass
 class Progress:
-    """`sums` are the losses of the epoch in hand; `history` has a row for each finished one."""
+    """How far a run has come.
+
+    `sums` are the losses of the epoch in hand; `history` has a row for each finished one.
+    """
 
     step: int = 0
     updates: int = 0
@@ -37,6 +40,8 @@ class Progress:
 
 @dataclass
 class RunState:
+    """All of a checkpoint but its tensors."""
+
     recipe: Recipe
     data: DataOptions
     architecture: Architecture
@@ -46,6 +51,7 @@ class RunState:
 
 
 def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor]) -> None:
+    """Replace the run's checkpoint."""
     metadata = {CHECKPOINT_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(state)})}
     with atomic_path(folder / FILE_NAME) as scratch:
         scratch.write_bytes(
@@ -54,6 +60,7 @@ def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor]) -
 
 
 def load_checkpoint(folder: Path) -> tuple[RunState, dict[str, Tensor]]:
+    """Read a run's checkpoint, or raise `ConfigError` with the remedy."""
     path = folder / FILE_NAME
     if not path.is_file():
         raise ConfigError(f"{folder} has no {FILE_NAME}, so there is nothing to resume.")

@@ -18,22 +18,26 @@ from uw_perception.inference.devices import resolve_device
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's device, and its rank among the `count` that train together."""
+
     device: torch.device
     rank: int = 0
     count: int = 1
 
     @property
     def leads(self) -> bool:
-        """Only the leader validates and writes files."""
+        """Whether this is the first process, which alone validates and writes files."""
         return self.rank == 0
 
     def from_leader(self, value: Any) -> Any:
+        """The first process's `value`."""
         box = [value]
         if self.count > 1:
             distributed.broadcast_object_list(box, device=torch.device("cpu"))
         return box[0]
 
     def copy_from_leader(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Overwrite the tensors with the first process's."""
         if self.count > 1:
             for tensor in tensors:
                 leaders = tensor.to("cpu", copy=True).contiguous()
@@ -50,6 +54,7 @@ class ProcessGroup:
 
 @contextlib.contextmanager
 def process_group(device_name: str) -> Iterator[ProcessGroup]:
+    """Choose this process's device, and join the others that `torchrun` started."""
     device, count = torch.device(resolve_device(device_name)), int(os.environ.get("WORLD_SIZE", 1))
     if device.type == "cuda":
         device = torch.device(resolve_device(f"cuda:{os.environ['LOCAL_RANK']}")) if count > 1 else device

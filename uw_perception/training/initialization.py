@@ -16,6 +16,7 @@ from uw_perception.training.recipe import Recipe
 
 
 def choose_architecture(recipe: Recipe, start: ModelFile | None) -> Architecture:
+    """The recipe's architecture, or else the starting model's, or else the default one."""
     if isinstance(recipe.architecture, dict):
         return checked(recipe.architecture)
     if recipe.architecture or start is None:

@@ -23,13 +23,18 @@ DEFAULT_BATCH = 16
 
 
 class Batch(NamedTuple):
-    """`source` holds the tiles themselves, or their numbers where the dataset lives on the device."""
+    """One step's input.
+
+    `source` holds the tiles themselves, or their numbers where the dataset lives on the device.
+    """
 
     source: Tensor
     plan: list[Tensor]
 
 
 class BatchLoader:
+    """Chooses each step's samples and augmentation, and brings their pixels to the device."""
+
     def __init__(
         self, dataset: Dataset, recipe: Recipe, stride: int, processes: ProcessGroup, resident: bool | None = None
     ) -> None:
@@ -66,7 +71,7 @@ class BatchLoader:
         return np.resize(order, (self.steps_per_epoch, self._processes.count, self.batch))
 
     def prepare(self, step: int, *, mosaic: bool) -> Batch:
-        """The host's part, which may run ahead on another thread."""
+        """Make a step's batch on the host. This may run ahead on another thread."""
         epoch, position = divmod(step, self.steps_per_epoch)
         rng = np.random.default_rng([self._recipe.seed, epoch, position + 1, self._processes.rank])
         numbers = rng.integers(len(self._samples), size=(self.batch, TILES))

@@ -84,6 +84,7 @@ class Optimizer:
 
     @torch.no_grad()
     def update(self) -> None:
+        """Clip and apply the gradients, clear them, and update the EMA."""
         torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
         self.inner.step()
         self.gradients.zero_()
@@ -92,6 +93,7 @@ class Optimizer:
         torch._foreach_add_(self._ema_tensors, self._current)
 
     def state(self) -> dict[str, Tensor]:
+        """The optimiser's own tensors, for the checkpoint."""
         return {
             f"{i}.{key}": value
             for i, parameter in enumerate(self._parameters)
@@ -99,7 +101,10 @@ class Optimizer:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """`load_state_dict` would replace the rate tensors, and keep a memory layout that fused kernels misread."""
+        """Take back what `state` gave.
+
+        `load_state_dict` would replace the rate tensors, and keep a memory layout that fused kernels misread.
+        """
         for name, value in state.items():
             index, key = name.split(".")
             parameter = self._parameters[int(index)]

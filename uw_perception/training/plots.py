@@ -23,12 +23,14 @@ _COLUMNS, _MAX_PICTURES, _PICTURE_SIZE = 4, 16, 480
 
 
 def write_table(folder: Path, history: Sequence[Mapping[str, float]]) -> None:
+    """Write `curves.csv`."""
     with atomic_path(folder / "curves.csv") as scratch, csv_file(scratch, list(history[0])) as add:
         for row in history:
             add([float(f"{value:.6g}") if isinstance(value, float) else value for value in row.values()])
 
 
 def draw_curves(folder: Path, history: Sequence[Mapping[str, float]]) -> None:
+    """Write `curves.png`."""
     panels = {
         "Training loss": [f"{term}_loss" for term in TERMS],
         "Validation": ["map50", "map50_95"],
@@ -49,6 +51,7 @@ def draw_curves(folder: Path, history: Sequence[Mapping[str, float]]) -> None:
 
 
 def draw_batch(folder: Path, loader: BatchLoader, class_names: Sequence[str], *, mosaic: bool) -> None:
+    """Write `batch.jpg`, which shows the first augmented batch with its labels."""
     batch = loader.prepare(0, mosaic=mosaic)
     loader.load(batch)
     augmented_batch = augment(loader.pixels, [part.to(loader.pixels.device) for part in batch.plan], loader.canvas_hw)[

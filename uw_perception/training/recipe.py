@@ -29,7 +29,7 @@ def _one_of(*choices: str) -> Any:
 
 @dataclass(frozen=True)
 class Recipe:
-    """docs/training.md describes each field."""
+    """The settings of a training run. docs/training.md describes each."""
 
     start: str = DEFAULT_MODEL
     architecture: Any = None
@@ -89,6 +89,7 @@ def _parsed(spec: dataclasses.Field[Any], value: Any) -> Any:
 
 
 def make_recipe(values: Mapping[str, Any]) -> Recipe:
+    """A recipe from values by name, checked."""
     specs = {spec.name: spec for spec in dataclasses.fields(Recipe)}
     if unknown := [str(key) for key in values if key not in specs]:
         raise ConfigError(f"A recipe has no {', '.join(unknown)}. Its keys are: {', '.join(specs)}.")
@@ -96,6 +97,7 @@ def make_recipe(values: Mapping[str, Any]) -> Recipe:
 
 
 def named_recipes() -> dict[str, dict[str, Any]]:
+    """The values of the recipes in `config/recipes.yaml`."""
     return dict(yaml.safe_load((share_dir() / "config" / "recipes.yaml").read_bytes()))
 
 

@@ -23,6 +23,7 @@ EAGER_UPDATES = 3  # in which libraries choose kernels, and the optimiser makes 
 
 
 def uses_graphs(device: torch.device) -> bool:
+    """Whether steps on this device are captured as CUDA graphs."""
     return device.type == "cuda"
 
 
@@ -73,7 +74,10 @@ class TrainingStep:
         self._plans: dict[int, list[Tensor]] = {}
 
     def _run(self, key: Hashable, work: Callable[[], None]) -> None:
-        """A label count that is first seen late is captured at once: an eager step would double the memory."""
+        """Do the work eagerly at first, and then by its graph.
+
+        A label count that is first seen late is captured at once: an eager step would double the memory.
+        """
         if self._pool is None or self._updates < EAGER_UPDATES:
             work()
         else:
@@ -108,12 +112,14 @@ class TrainingStep:
         return {"network": self.network, "average": self.optimizer.ema, "loss": self.loss}
 
     def state(self) -> dict[str, Tensor]:
+        """Every tensor that the checkpoint holds."""
         parts = {name: module.state_dict() for name, module in self._modules().items()} | {
             "optimiser": self.optimizer.state()
         }
         return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Take back what `state` gave."""
         parts: dict[str, dict[str, Tensor]] = collections.defaultdict(dict)
         for key, tensor in state.items():
             part, _, name = key.partition("/")

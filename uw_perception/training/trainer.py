@@ -31,6 +31,8 @@ MAX_WARMUP_SHARE = 0.3
 
 
 class Trainer:
+    """Takes a run's steps, validates after each epoch, saves checkpoints, and decides when to stop."""
+
     def __init__(
         self,
         folder: Path,
@@ -149,7 +151,7 @@ class Trainer:
                 plots.draw_curves(self._folder, progress.history)
 
     def run(self, on_step: Callable[[float], object]) -> None:
-        """`on_step` is told how far the run has come, from 0 to 1."""
+        """Train to the end. `on_step` is told how far the run has come, from 0 to 1."""
         progress, started = self._progress, time.monotonic() - self._progress.seconds
         check_steps = CHECK_STEPS if self._processes.device.type == "cuda" else 1
         for batch in map_ahead(

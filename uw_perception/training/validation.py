@@ -41,6 +41,7 @@ def _run(path: Path, dataset: Dataset, *, merge: bool = False, **options: Any) -
 
 
 def validate(path: Path, dataset: Dataset, device: str) -> dict[str, Any]:
+    """A model file's mAP50 and mAP50-95 on the validation images."""
     return mean_ap(precision_table(_run(path, dataset, device=device, backend="torch").frames))
 
 

@@ -54,7 +54,7 @@ class TrainingResult:
 
 
 class Display(Protocol):
-    """Is told of a run's progress. These methods themselves show nothing."""
+    """What is told of a run's progress. These methods themselves show nothing."""
 
     def reading(self, frames: int | None) -> Callable[[], object]:
         """Return what to call after each frame of the data."""
@@ -86,7 +86,10 @@ def _absolute(path: PathLike | None) -> str | None:
 
 
 def _resumed(state: RunState, recipe: str | None, given: Mapping[str, Any], data: Mapping[str, str | None]) -> RunState:
-    """The checkpoint's settings hold. The first command may be repeated, and the data may have moved."""
+    """The checkpoint's state, checked against what is asked for now.
+
+    The checkpoint's settings hold. The first command may be repeated, and the data may have moved.
+    """
     if recipe:
         asked = dataclasses.asdict(load_recipe(recipe, given))
         given = {name: value for name, value in asked.items() if value or name != "image_size"}

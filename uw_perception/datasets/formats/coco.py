@@ -58,6 +58,7 @@ def _entries(file: Path, folder: PurePosixPath, content: Any) -> tuple[list[str]
 
 
 def read_coco(files: Mapping[Path, PurePosixPath]) -> LabelSet:
+    """Read the labels in COCO files."""
     names, entries, notes = [], [], []
     for file, place in files.items():
         content = read_json(file)

@@ -37,6 +37,7 @@ def _read(file: Path) -> Label:
 
 
 def read_voc(files: Mapping[Path, PurePosixPath]) -> LabelSet:
+    """Read the labels in Pascal VOC files."""
     entries, names, damage = [], list[str](), []
     for file, place in files.items():
         try:

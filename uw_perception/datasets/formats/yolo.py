@@ -35,7 +35,7 @@ def _names_at(folder: Path) -> tuple[str, ...] | None:
 
 
 def _names_for(folder: Path, root: Path) -> tuple[str, ...]:
-    """From the nearest `data.yaml` or `classes.txt` at or above `folder`, up to two folders above `root`."""
+    """The class names in the nearest `data.yaml` or `classes.txt`, from `folder` up to two above `root`."""
     chain = [place for place in (folder, *folder.parents) if place.is_relative_to(root)] or [folder, root]
     for place in (*chain, *root.parents[:2]):
         if names := _names_at(place):
@@ -73,12 +73,16 @@ def _read(file: Path, names: tuple[str, ...]) -> Label:
 
 
 def is_label_file(file: Path) -> bool:
+    """Whether a file's name is that of a YOLO label."""
     other = file.name.lower().startswith(("readme", "license", "classes.txt", "trainval.txt")) or split_name(file.stem)
     return file.suffix.lower() == ".txt" and not other
 
 
 def read_yolo(files: Mapping[Path, PurePosixPath], root: Path, config: Path | None) -> LabelSet:
-    """Without a `config` each folder has its own class list, as dives that were labelled apart may differ."""
+    """Read the labels in YOLO files.
+
+    Without a `config` each folder has its own class list, as dives that were labelled apart may differ.
+    """
     declared = tuple(_names_in_yaml(config)) if config else None
     folders = dict.fromkeys(file.parent for file in files)
     lists = {folder: declared or _names_for(folder.absolute(), root.absolute()) for folder in folders}

@@ -31,11 +31,13 @@ def model_key(model: ModelFile) -> tuple[object, ...]:
 
 
 def cpu_onnx(model: ModelFile, *, int8: bool) -> Path:
+    """The cached ONNX file that the CPU back ends run."""
     export = functools.partial(call_with_torch, "uw_perception.networks.deploy:export_for_cpu", model, int8)
     return cached((model_key(model), int8), ".onnx", export)
 
 
 def write_reference(model: ModelFile, path: Path) -> None:
+    """Write what `reference` reads. This imports torch."""
     from uw_perception.inference.backends.plain_torch import TorchBackend
     from uw_perception.inference.letterbox import Letterbox
     from uw_perception.sources.synthetic import SyntheticDive

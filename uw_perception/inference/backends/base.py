@@ -28,7 +28,7 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self) -> Logits:
-        """The arrays are valid until the next call."""
+        """Run the network on the canvas. The returned arrays are valid until the next call."""
 
     def run_first(self, count: int) -> Logits:
         """`run`, where only the first `count` pictures of the canvas matter."""

@@ -50,7 +50,7 @@ class GraphRunner(Runner):
 
 
 class CudaGraphBackend(Backend):
-    """Serves from a plain graph of torch's kernels until `faster_forward` has been built."""
+    """The back end for NVIDIA GPUs. A plain graph of torch's kernels serves until `faster_forward` is built."""
 
     name = "cuda-graph"
     batch_size = GPU_BATCH
@@ -69,7 +69,7 @@ class CudaGraphBackend(Backend):
         return has_triton and compiled.is_available()
 
     def faster_forward(self, shape: Shape) -> Forward:
-        """Build it in a child process unless it is cached, and load it."""
+        """The compiled network for a shape, which a child process builds unless it is cached."""
         key = (model_key(self.model), self.precision, shape, self.gpu, self.device)
         arguments = (self.model, self.precision, self.device, shape)
         path = built_aside(key, ".inductor", f"{compiled.__name__}:compile_network", *arguments)

@@ -17,6 +17,7 @@ _selected: list[Backend] = []  # in the helper
 
 
 def start(model: ModelFile, device: str, backend: str, precision: str) -> tuple[str, str, str, int, list[str]]:
+    """In the helper, choose the back end, and return what `ForkedBackend` shows of it."""
     chosen, _ = select(model, device, backend, precision, [])
     _selected.append(chosen)
     return chosen.name, chosen.device, chosen.precision, chosen.batch_size, chosen.problems
@@ -28,6 +29,7 @@ def _runner(shape: Shape) -> Runner:
 
 
 def run(shape: Shape, pictures: Image) -> Logits:
+    """In the helper, run the first pictures of a batch."""
     runner = _runner(shape)
     runner.canvas[: len(pictures)] = pictures
     return runner.run_first(len(pictures))
@@ -47,7 +49,7 @@ class _ForkedRunner(Runner):
 
 
 class ForkedBackend(Backend):
-    """Takes the name, device and precision of the back end that its helper chooses."""
+    """A proxy for the back end that a helper process chooses, with its name, device and precision."""
 
     def __init__(self, model: ModelFile, device: str, backend: str, precision: str) -> None:
         self._helper = HelperProcess()

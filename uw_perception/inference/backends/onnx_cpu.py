@@ -29,6 +29,8 @@ class _OnnxRunner(Runner):
 
 
 class OnnxBackend(Backend):
+    """The ONNX Runtime back end, in fp32."""
+
     name = "onnxruntime"
 
     def __init__(self, model: ModelFile, device: str, precision: str) -> None:

@@ -45,7 +45,7 @@ def _core() -> Any:
 
 
 class _OpenVinoRunner(Runner):
-    """Each picture of a batch is a request of its own: a core for each is faster than all cores for one at a time."""
+    """A runner with a request for each picture of a batch: a core for each is faster than all cores for one."""
 
     def __init__(self, shape: Shape, compiled: Any) -> None:
         super().__init__(shape)
@@ -72,6 +72,8 @@ class _OpenVinoRunner(Runner):
 
 
 class OpenVinoBackend(Backend):
+    """The OpenVINO back end. Each shape is compiled once, and cached."""
+
     name = "openvino"
     builds_slowly = True
 

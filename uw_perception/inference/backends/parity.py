@@ -11,7 +11,10 @@ from uw_perception.inference.backends.base import Logits
 
 
 class Difference(NamedTuple):
-    """`outputs` is the root mean square error as a share of the logits' spread, and `score` the worst score's error."""
+    """How far two back ends' outputs differ.
+
+    `outputs` is the root mean square error as a share of the logits' spread, and `score` the worst score's error.
+    """
 
     outputs: float
     score: float

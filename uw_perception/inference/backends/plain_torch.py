@@ -21,6 +21,8 @@ class _TorchRunner(Runner):
 
 
 class TorchBackend(Backend):
+    """The plain torch back end, on a CPU or a GPU."""
+
     name = "torch"
 
     def __init__(self, model: ModelFile, device: str, precision: str) -> None:

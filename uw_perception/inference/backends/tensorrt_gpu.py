@@ -26,7 +26,10 @@ WORKSPACE_BYTES = 2**30  # the default is the whole device, which on a Jetson is
 
 @functools.cache
 def _logger(trt: Any) -> Any:
-    """TensorRT keeps the first logger that it is given, which must outlive everything else."""
+    """The process's one logger for TensorRT.
+
+    TensorRT keeps the first logger that it is given, which must outlive everything else.
+    """
     return trt.Logger(trt.Logger.WARNING)
 
 
@@ -61,7 +64,7 @@ def build_engine(
 
 
 class _Engine:
-    """Enqueues on torch's current stream, which is how a capture records it."""
+    """A loaded engine. It enqueues on torch's current stream, which is how a capture records it."""
 
     def __init__(self, trt: Any, plan: bytes, device: str) -> None:
         self._runtime = trt.Runtime(_logger(trt))
@@ -84,6 +87,8 @@ class _Engine:
 
 
 class TensorRtBackend(CudaGraphBackend):
+    """The CUDA graph back end with a TensorRT engine as its faster form."""
+
     name = "tensorrt"
     faster_form = "The TensorRT engine"
 

@@ -44,7 +44,9 @@ def _load(build: Callable[[], Runner], backend: Backend, shape: Shape) -> tuple[
 
 
 class UpgradingRunner(Runner):
-    """`build` returns a runner that shares `plain`'s canvas. It takes over only if it gives the same results.
+    """A runner that changes to a faster one once that has been built.
+
+    `build` returns a runner that shares `plain`'s canvas. It takes over only if it gives the same results.
 
     Dropping this runner ends its build.
     """

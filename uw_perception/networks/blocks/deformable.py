@@ -53,7 +53,10 @@ class DeformableConv(Conv):
 
 
 class C2fDCN(C2f):
-    """Both convolutions of each residual bottleneck are deformable: our reading, as the paper has no code."""
+    """C2f-DCN of DSW-YOLOv8n.
+
+    Both convolutions of each residual bottleneck are deformable: our reading, as the paper has no code.
+    """
 
     def __init__(self, in_channels: int, out_channels: int, depth: int) -> None:
         super().__init__(in_channels, out_channels, depth, shortcut=True)

@@ -9,7 +9,10 @@ from uw_perception.networks.stock import Conv, RepConv
 
 
 class Fusion(nn.Module):
-    """Three residual units beside a bypass. Rep has no identity branch, whatever the MU paper's wording suggests."""
+    """The Fusion block of YOLOv8-MU.
+
+    Three residual units beside a bypass. Rep has no identity branch, whatever the MU paper's wording suggests.
+    """
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()

@@ -30,7 +30,10 @@ class ResponseGain(nn.Module):
 
 
 class LarK(nn.Module):
-    """Dilated reparameterisation, squeeze-excite and a GRN feed-forward layer, without stochastic depth."""
+    """The large-kernel block of YOLOv8-MU.
+
+    Dilated reparameterisation, squeeze-excite and a GRN feed-forward layer, without stochastic depth.
+    """
 
     def __init__(self, channels: int, kernel: int) -> None:
         super().__init__()

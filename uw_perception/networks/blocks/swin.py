@@ -64,7 +64,10 @@ class SwinLayer(nn.Module):
 
 
 class C2fSTR(C2f):
-    """Depth n gives n units of n layers, of which every second one shifts. MU itself has depth 1: no shift."""
+    """C2fSTR of YOLOv8-MU: a C2f with Swin layers for bottlenecks.
+
+    Depth n gives n units of n layers, of which every second one shifts. MU itself has depth 1: no shift.
+    """
 
     def __init__(self, in_channels: int, out_channels: int, depth: int) -> None:
         super().__init__(in_channels, out_channels, depth)

@@ -30,6 +30,7 @@ def _sections(content: Any, path: str) -> Sections:
 
 
 def read_sections(path: str) -> Sections:
+    """The sections of a params file."""
     try:
         return _sections(yaml.safe_load(Path(path).read_bytes()), "")
     except (OSError, RecursionError, yaml.YAMLError) as error:

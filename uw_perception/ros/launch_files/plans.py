@@ -254,7 +254,10 @@ def view_programs(scope: Scope) -> list[Program]:
 
 
 class Restarts:
-    """The delay doubles while the program keeps ending soon after its start, as it does while a device is busy."""
+    """Decides whether and when a program that has ended is started again.
+
+    The delay doubles while the program keeps ending soon after its start, as it does while a device is busy.
+    """
 
     def __init__(self) -> None:
         self.count = 0

@@ -31,7 +31,7 @@ def _load(network: Mapping[str, Any], sizes_wh: Sizes) -> Detector:
 
 
 class Configuration:
-    """`requested` is what the parameters say, and `serving` is what frames get.
+    """The node's settings: `requested` is what the parameters say, and `serving` is what frames get.
 
     They differ only in the network and its classes, while that loads. Any thread may read; only one may call.
     """

@@ -80,7 +80,10 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         self._survive_invalid_transitions()
 
     def _survive_invalid_transitions(self) -> None:
-        """rclpy raises out of the service, which ends the process, if a request is not valid in the current state."""
+        """Answer an invalid transition with a failure.
+
+        rclpy raises out of the service, which ends the process, if a request is not valid in the current state.
+        """
         change_state = self._service_change_state.callback
 
         def guarded(request: Any, response: Any) -> Any:

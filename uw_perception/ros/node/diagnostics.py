@@ -15,6 +15,8 @@ _SAMPLES, _MAX_KINDS = 1024, 50
 
 
 class CameraDiagnostics:
+    """One camera's counters, rates and latency."""
+
     def __init__(self) -> None:
         self.counts = dict.fromkeys(("received", "processed", "dropped", "bad_frames", "errors"), 0)
         self._started = self.listening_since = time.monotonic()
@@ -62,6 +64,7 @@ class CameraDiagnostics:
     def status(
         self, why_silent: Callable[[], str], problems: Sequence[str], details: Mapping[str, str]
     ) -> DiagnosticStatus:
+        """The camera's status now. `problems` make it a warning, and `details` are added to its values."""
         now = time.monotonic()
         span = min(WINDOW_SECONDS, now - self._started)
         latencies = [latency for when, latency in self._results.copy() if now - when < span]

@@ -23,7 +23,10 @@ from uw_perception.ros.node.worker import LatestJobWorker
 
 
 class Dispatcher:
-    """The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest."""
+    """Carries each camera's messages to the threads that process and publish them.
+
+    The executor's thread only queues frames. One thread detects for all cameras in turn; others do the rest.
+    """
 
     def __init__(self, node: Node, configuration: Configuration, cameras: list[Camera]) -> None:
         self._log, self._configuration = node.get_logger(), configuration
@@ -52,6 +55,7 @@ class Dispatcher:
             subscription.follow_publishers()
 
     def close(self) -> None:
+        """Unsubscribe, and stop the threads."""
         for subscription in self._inputs:
             subscription.close()
         for worker in (self._building, self._inference, self._aside):
@@ -79,7 +83,7 @@ class Dispatcher:
         self._hand_on(camera, message, picture, detections)
 
     def _build(self, camera: Camera, message: Any, received_at: float, size_wh: tuple[int, int]) -> None:
-        """The other cameras are served meanwhile."""
+        """Prepare the detector for a new frame size, while the other cameras are served."""
         self._configuration.detector.build_aside(size_wh)
         if self._newest[camera] is message:
             self._submit(self._inference, camera, self._detect, message, received_at)
@@ -109,7 +113,7 @@ class Dispatcher:
                 self._log.error(f"{camera.name}: {cause} Repeats are counted in /diagnostics, not logged.")
 
     def statuses(self, node_problems: Sequence[str]) -> Iterator[DiagnosticStatus]:
-        """One a camera. A new cause for worry is logged as well. Calling this also keeps the watchdog at bay."""
+        """Yield each camera's status, log any new problem, and restart the watchdog's timer."""
         detector = self._configuration.detector
         model, backend, stall = detector.model, detector.backend, self._watchdog.check()
         for camera, subscription in self._images.items():

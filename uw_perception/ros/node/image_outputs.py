@@ -21,7 +21,10 @@ PREVIEW_QUALITY = 60
 
 
 class ImageOutputs:
-    """Both are reliable, which suits either kind of viewer, and keep only the latest, which never blocks."""
+    """Publishes a camera's annotated image and its JPEG preview.
+
+    Both are reliable, which suits either kind of viewer, and keep only the latest, which never blocks.
+    """
 
     def __init__(self, node: Node, namespace: str, configuration: Configuration) -> None:
         self._configuration = configuration
@@ -45,6 +48,7 @@ class ImageOutputs:
         return self._annotated_is_due() or self._preview_is_due()
 
     def publish(self, message: Any, picture: Picture, detections: Detections) -> None:
+        """Draw and publish whichever pictures are due."""
         settings = self._configuration.serving
         if self._annotated_is_due():
             period, size = 1 / settings.annotated_rate, settings.annotated_size

@@ -83,6 +83,8 @@ class Outputs3d:
         self._problem = (-math.inf, "")
 
     def subscribe(self, on_reading: Callable[[], object]) -> list[FollowingSubscription]:
+        """Subscribe to the calibration and the sensor. `on_reading` is called after each of the sensor's messages."""
+
         def keep_info(info: Any) -> None:
             self._locator.camera_info = info
 
@@ -101,6 +103,7 @@ class Outputs3d:
         return self._inputs
 
     def problems(self) -> list[str]:
+        """Why recent frames got no 3D message, if any did not."""
         when, cause = self._problem
         if time.monotonic() - when > WINDOW_SECONDS:
             return []

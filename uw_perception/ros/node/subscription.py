@@ -22,7 +22,9 @@ class _Form(NamedTuple):
 
 
 class FollowingSubscription:
-    """No fixed QoS will do: best effort loses most large frames, and reliable cannot hear a best-effort camera.
+    """A subscription whose type and QoS follow the topic's publishers.
+
+    No fixed QoS will do: best effort loses most large frames, and reliable cannot hear a best-effort camera.
 
     With `latched`, a message that was published once, before this subscribed, is heard too.
     """
@@ -101,6 +103,7 @@ class FollowingSubscription:
         return "No other topic would do either. Is the driver running, with the same ROS_DOMAIN_ID?"
 
     def why_silent(self) -> str:
+        """The likely reason why nothing arrives, with its remedy."""
         offers = self._publishers()
         if not offers:
             return f"{self.name} has no publisher. {self._alternatives()}"

@@ -16,7 +16,10 @@ FAILURES, FAILING_SECONDS = 10, 3.0
 
 
 class Watchdog:
-    """faulthandler's timer does the ending, since it fires even while a hung call holds the GIL."""
+    """Ends the process when detection hangs or keeps failing.
+
+    faulthandler's timer does the ending, since it fires even while a hung call holds the GIL.
+    """
 
     def __init__(self, timeout: float, log_fatal: Callable[[str], object]) -> None:
         self._timeout, self._log_fatal = timeout, log_fatal
@@ -26,6 +29,7 @@ class Watchdog:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Time the block, and count its failures."""
         self._busy_since = time.monotonic()
         try:
             yield
@@ -45,7 +49,7 @@ class Watchdog:
             self._busy_since = None
 
     def check(self) -> str | None:
-        """Call about once a second. Puts off the end unless a frame is stuck, and describes a long stall."""
+        """Restart the timer unless a frame is stuck, and describe a long stall. Call this about once a second."""
         since, now = self._busy_since, time.monotonic()
         if since is None or since > self._checked_at:
             faulthandler.dump_traceback_later(self._timeout, exit=True)

@@ -8,7 +8,9 @@ from collections.abc import Callable, Hashable
 
 
 class LatestJobWorker:
-    """A new job replaces its key's waiting one, and the key served longest ago goes next.
+    """A thread that does only the newest job of each key.
+
+    A new job replaces its key's waiting one, and the key served longest ago goes next.
 
     In order of arrival, overload would always cost the same ones among synchronised cameras their frames.
     """

@@ -39,7 +39,10 @@ START_SECONDS = 900.0  # a first start on a small computer prepares the model
 
 
 class NodeHarness:
-    """`replies` maps the stamp of each answered frame to its latency in seconds and its detections."""
+    """Sends frames to the real node, and collects its answers.
+
+    `replies` maps the stamp of each answered frame to its latency in seconds and its detections.
+    """
 
     def __init__(
         self, node: Any, process: subprocess.Popen[bytes], topic: str, on_annotated: Callable[[Any], None] | None
@@ -100,7 +103,10 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def node_arguments(parameters: Mapping[str, Any]) -> list[str]:
-    """What to give Python to start the node. YAML would read 1e-05 as text, and a bare name such as `no` as false."""
+    """What to give Python to start the node with these parameters.
+
+    What to give Python to start the node. YAML would read 1e-05 as text, and a bare name such as `no` as false.
+    """
     words = ["-m", "uw_perception", "node", "--ros-args"]
     for name, value in parameters.items():
         value = ",".join(value) if isinstance(value, (list, tuple)) else value

@@ -31,7 +31,10 @@ class LiveNode:
 
 
 def _run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: float | None, merge: bool) -> Run:
-    """The node merges nothing, as mAP counts every box. Its repeats are marked here instead."""
+    """Play the frames into the node, and pair its answers with the labels.
+
+    The node merges nothing, as mAP counts every box. Its repeats are marked here instead.
+    """
     source, model = pairing.source, open_model(parameters["model"])
     pairing.expect(model.name, model.class_names)
     compressed = isinstance(source, BagCamera) and source.bag.topics[source.topic].type == COMPRESSED_IMAGE

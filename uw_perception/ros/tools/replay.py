@@ -80,7 +80,10 @@ def replay(
     ros_arguments: Sequence[str],
     on_frame: Callable[[], object],
 ) -> None:
-    """Frames are stamped with the present time or, with `clock`, keep their stamps and drive /clock."""
+    """Publish a source on a topic.
+
+    Frames are stamped with the present time or, with `clock`, keep their stamps and drive /clock.
+    """
     with ros_context(ros_arguments):
         node = rclpy.create_node("uw_replay")
         name = node.resolve_topic_name(absolute_topic(node, topic))

@@ -31,6 +31,7 @@ def _relay(node: Any, publisher: Any, preview: Any) -> None:
 
 
 def view(namespaces: Sequence[str], ros_arguments: Sequence[str]) -> None:
+    """Republish each namespace's JPEG preview as a raw image, until interrupted."""
     with ros_context(ros_arguments):
         node = rclpy.create_node("uw_viewer")
         for namespace in namespaces:

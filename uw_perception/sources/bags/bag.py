@@ -31,7 +31,10 @@ MAX_MESSAGE_BYTES = 2**30
 
 
 class Bag:
-    """`note` is told of damage. Reading stops at the damage in a file, and goes on with the next file."""
+    """A ROS 1 or ROS 2 bag, in one file or several.
+
+    `note` is told of damage. Reading stops at the damage in a file, and goes on with the next file.
+    """
 
     def __init__(self, path: Path, note: Callable[[str], None]) -> None:
         self.path, self._note = path, note
@@ -127,6 +130,7 @@ class Bag:
         )
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
+        """The serialised messages of these topics, file by file."""
         for name, storage, present in self._files:
             if present.intersection(topics):
                 with self._up_to_damage(name):
@@ -142,6 +146,7 @@ class Bag:
         return self._stores[topic.type]
 
     def message(self, record: Record) -> Any:
+        """Deserialise a record, or raise `FrameError`."""
         topic, data = self.topics[record.topic], record.data
         try:
             if self._ros1:

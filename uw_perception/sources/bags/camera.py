@@ -33,6 +33,8 @@ def _plain_bytes(message: Any) -> bytes | None:
 
 
 class BagCamera(Source):
+    """One image topic of a bag, as a source."""
+
     def __init__(self, path: Path, topic: str | None = None) -> None:
         super().__init__(path.name, None)
         self.bag = Bag(path, self.note)

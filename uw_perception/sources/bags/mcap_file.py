@@ -22,6 +22,8 @@ def _topic(schema: Schema | None, count: int | None) -> Topic:
 
 
 class McapFile(Storage):
+    """An MCAP file of a ROS 2 bag."""
+
     @functools.cached_property
     def _summary(self) -> Summary | None:
         with self.path.open("rb") as file:

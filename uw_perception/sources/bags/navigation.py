@@ -16,7 +16,10 @@ MAX_GAP_SECONDS = 2
 
 
 class Navigation:
-    """Joined to frames by the time of recording, the one clock that a camera and a navigation system surely share."""
+    """The vehicle's position over time.
+
+    Joined to frames by the time of recording, the one clock that a camera and a navigation system surely share.
+    """
 
     def __init__(self, bag: Bag, topic: str) -> None:
         is_fix = bag.topics[topic].type == FIX

@@ -30,6 +30,8 @@ def _walk(stream: BinaryIO, end: int) -> Iterator[tuple[int, Header, BinaryIO]]:
 
 
 class Ros1File(Storage):
+    """A ROS 1 bag file."""
+
     @functools.cached_property
     def _indexed(self) -> bool:
         try:

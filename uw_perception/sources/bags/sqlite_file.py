@@ -10,6 +10,8 @@ from uw_perception.sources.bags.storage import Record, Storage, Topic
 
 
 class SqliteFile(Storage):
+    """An SQLite file of a ROS 2 bag."""
+
     def _connect(self) -> contextlib.closing[sqlite3.Connection]:
         database = sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False)
         database.execute("PRAGMA writable_schema=ON")  # opens a file that is shorter than its header says

@@ -11,12 +11,16 @@ from typing import NamedTuple
 
 @dataclass
 class Topic:
+    """A topic's message type, its number of messages if that is known, and the type's definition."""
+
     type: str
     count: int | None
     definition: str = ""
 
 
 class Record(NamedTuple):
+    """One serialised message, with its topic and its time of recording."""
+
     topic: str
     time_ns: int
     data: bytes

@@ -53,7 +53,7 @@ def _visible(
 
 
 def _padded(labels: NDArray[np.float64]) -> NDArray[np.float64]:
-    """To one of a few lengths, each of which gets its own CUDA graph."""
+    """The labels padded to one of a few lengths, each of which gets its own CUDA graph."""
     length = 32
     while length < len(labels):
         length = length * 3 // 2
@@ -75,7 +75,10 @@ def draw_parameters(
     canvas_hw: tuple[int, int],
     mosaic: bool,
 ) -> AugmentationParameters:
-    """`samples` holds four for each picture. Without `mosaic` only the first of each four shows, and none is mixed."""
+    """Draw one batch's augmentation at random, and move its labels to match.
+
+    `samples` holds four for each picture. Without `mosaic` only the first of each four shows, and none is mixed.
+    """
     batch, canvas = len(samples) // TILES, np.array(canvas_hw[::-1], float)
     stored = np.array([sample.stored_wh for sample in samples], float).reshape(batch, TILES, 2)
     zoom = rng.uniform(*recipe.scale, (batch, 1)) * np.column_stack(

@@ -39,7 +39,10 @@ def _sample(pixels: Tensor, centres: Tensor, tiles: Tensor, canvas_hw: tuple[int
 
 
 def augment(pixels: Tensor, plan: Sequence[Tensor], canvas_hw: tuple[int, int]) -> Tensor:
-    """(4B, height, width, 3) BGR tiles and `AugmentationParameters` as tensors give (B, 3, H, W) RGB from 0 to 1."""
+    """Make a batch of training images.
+
+    (4B, height, width, 3) BGR tiles and `AugmentationParameters` as tensors give (B, 3, H, W) RGB from 0 to 1.
+    """
     centres, tiles, colour, water, mixing, _ = plan
     images, covered = _sample(pixels, centres, tiles, canvas_hw)
     saturation, gains = colour[..., None, None].split([1, 3], 1)

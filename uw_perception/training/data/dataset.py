@@ -29,6 +29,8 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class DataOptions:
+    """Where the labelled data is and how to read it, as the checkpoint stores it."""
+
     data: str
     labels: str | None = None
     topic: str | None = None
@@ -40,6 +42,8 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Labelled samples, split into training and validation."""
+
     name: str
     class_names: tuple[str, ...]
     store: SampleStore
@@ -84,7 +88,10 @@ def _parts(options: DataOptions) -> list[Source]:
 def load_dataset(
     options: DataOptions, image_size: int, scratch: Path, progress: Callable[[int | None], Callable[[], object]]
 ) -> Dataset:
-    """`progress` is told the number of frames, and returns what to call after each."""
+    """Decode the labelled frames into a store in the folder `scratch`, and split them.
+
+    `progress` is told the number of frames, and returns what to call after each.
+    """
     sources, labels = _parts(options), Path(options.labels) if options.labels else None
     truths = [open_ground_truth(source, labels, topic=options.truth_topic, match=options.match) for source in sources]
     classes, store = ClassMatch(truths[0].names, options.class_map, options.classes), SampleStore(scratch, image_size)

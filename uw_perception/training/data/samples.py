@@ -23,7 +23,10 @@ from uw_perception.sources.source import Source
 
 @dataclass(frozen=True)
 class Sample:
-    """`label` is in the pixels of the source, whose size it holds; `stored_wh` may be smaller."""
+    """One labelled picture in a `SampleStore`.
+
+    `label` is in the pixels of the source, whose size it holds; `stored_wh` may be smaller.
+    """
 
     name: str
     time_ns: int
@@ -38,6 +41,8 @@ class Sample:
 
 
 class SampleStore:
+    """Decoded pictures in a memory-mapped scratch file."""
+
     def __init__(self, folder: Path, image_size: int) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as the store
         self._image_size = image_size
@@ -95,6 +100,7 @@ class StoredFrames(Source):
             yield Frame(index, sample.time_ns, sample.name, functools.partial(self._load, sample), sample.time_ns)
 
     def truth(self) -> GroundTruth:
+        """These frames' labels."""
         entries = [
             (i, Entry.holding(PurePosixPath(sample.name), sample.label)) for i, sample in enumerate(self._samples)
         ]
@@ -104,7 +110,7 @@ class StoredFrames(Source):
 
 
 def fingerprint(samples: Sequence[Sample]) -> int:
-    """Changes when an image is added, removed, renamed or labelled anew."""
+    """A checksum that changes when an image is added, removed, renamed or labelled anew."""
     checksum = 0
     for sample in samples:
         objects = sample.label.objects

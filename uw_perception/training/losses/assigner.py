@@ -32,7 +32,7 @@ class Assignment(NamedTuple):
 
 
 def _covers(targets: Targets, centres: Tensor, min_side: float) -> Tensor:
-    """(N, anchors). A small box counts as `min_side` across, or it could fall between the anchors."""
+    """Which anchors each label covers, (N, anchors). A small box counts as `min_side` across, so it covers some."""
     low, high = targets.xyxy[:, :2], targets.xyxy[:, 2:]
     middle, half = (low + high) / 2, (high - low).clamp(min=min_side) / 2
     first, last = middle - half, middle + half
@@ -51,7 +51,10 @@ def _overlaps(targets: Targets, xyxy: Tensor, covered: Tensor, *, fixed_shapes: 
 
 @torch.no_grad()
 def assign(scores: Tensor, xyxy: Tensor, centres: Tensor, targets: Targets, min_side: float) -> Assignment:
-    """`scores` is (B, classes, anchors), `xyxy` (B, anchors, 4) and `centres` (anchors, 2), in pixels."""
+    """Assign labels to anchors, as YOLOv8's task-aligned assigner does.
+
+    `scores` is (B, classes, anchors), `xyxy` (B, anchors, 4) and `centres` (anchors, 2), in pixels.
+    """
     count, shape = len(targets.images), xyxy.shape[:2]
     covered = _covers(targets, centres, min_side)
     overlap = _overlaps(targets, xyxy, covered, fixed_shapes=not xyxy.is_cpu)

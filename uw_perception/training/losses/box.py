@@ -50,7 +50,10 @@ class BoxLoss(nn.Module):
         self.register_buffer("mean", torch.tensor(1.0))
 
     def forward(self, predicted: Tensor, target: Tensor, positive: Tensor, diagonal: Tensor) -> Tensor:
-        """Boxes are in cells of their own level, as is `diagonal`, the image's squared diagonal."""
+        """The loss of each box.
+
+        Boxes are in cells of their own level, as is `diagonal`, the image's squared diagonal.
+        """
         if self.kind == "ciou":
             return 1 - complete_iou(predicted, target)
         pair = _compare(predicted, target)

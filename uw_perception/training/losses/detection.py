@@ -14,6 +14,8 @@ BOX_GAIN, CLASS_GAIN, DFL_GAIN = 7.5, 0.5, 1.5
 
 
 class DetectionLoss(nn.Module):
+    """YOLOv8's loss for one canvas size, with a choice of box term."""
+
     centres: Tensor
     steps: Tensor
     size: Tensor
