@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import peer
-from benchmarks.running import PROGRAM, timed
+from benchmarks.timing import PROGRAM, timed
 from uw_perception.core.defaults import DEFAULT_MODEL
 
 

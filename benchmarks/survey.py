@@ -10,8 +10,8 @@ import csv
 import tempfile
 from pathlib import Path
 
-from benchmarks.running import PROGRAM, timed
 from benchmarks.scenes import write_video
+from benchmarks.timing import PROGRAM, timed
 from uw_perception.sources.synthetic import SyntheticDive
 
 

@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.running import PROGRAM, timed
 from benchmarks.scenes import SCENES, scene, write_dataset, write_video
+from benchmarks.timing import PROGRAM, timed
 from uw_perception import Detector
 from uw_perception.networks.model_file import shipped_models
 from uw_perception.sources.camera_messages import camera_message

@@ -21,7 +21,7 @@ import time
 from pathlib import Path
 
 from benchmarks import peer
-from benchmarks.running import PROGRAM, timed
+from benchmarks.timing import PROGRAM, timed
 from uw_perception.sources.splits import find_splits
 
 # Ultralytics' own choice for a run of ordinary length.

@@ -9,8 +9,8 @@ from pycocotools.cocoeval import COCOeval
 from uw_perception import Detections, Detector
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.discovery import open_ground_truth
-from uw_perception.evaluation import bootstrap, coco_scorer
-from uw_perception.evaluation.metrics import difference, mean_ap, score
+from uw_perception.evaluation import coco_scorer
+from uw_perception.evaluation.metrics import difference, draw_blocks, mean_ap, resampled_map, score
 from uw_perception.evaluation.runs import EvaluationPass, Run, ScoredFrame, run_model
 from uw_perception.sources.any_source import open_source
 
@@ -157,8 +157,8 @@ def test_confusion_and_errors_by_frame():
 
 
 def test_a_resample_scores_as_those_blocks_repeated_would():
-    frames, draws = generated(2), bootstrap.draw_blocks(8)[:4]
-    for draw, result in zip(draws, bootstrap.resampled_map(coco_scorer.matches(frames), draws), strict=True):
+    frames, draws = generated(2), draw_blocks(8)[:4]
+    for draw, result in zip(draws, resampled_map(coco_scorer.matches(frames), draws), strict=True):
         repeated = [one for index, one in enumerate(frames) for _ in range(int(draw[index // 5]))]
         np.testing.assert_allclose(result, list(mean_ap(coco_scorer.precision_table(repeated)).values()), atol=1e-9)
 

@@ -141,11 +141,11 @@ def test_nan_is_never_returned_and_brings_fp32(dive):
 def test_auto_passes_over_a_back_end_that_disagrees(monkeypatch):
     if not hardware.is_x86():
         pytest.skip("OpenVINO is not used here")
-    from uw_perception.inference.backends import artifacts
+    from uw_perception.inference.backends import parity
 
     monkeypatch.setattr(
         "uw_perception.inference.backends.openvino_cpu.cpu_onnx",
-        lambda _, int8: artifacts.cpu_onnx(open_model("yolov8n"), int8=False),
+        lambda _, int8: parity.cpu_onnx(open_model("yolov8n"), int8=False),
     )
     detector = Detector.load(device="cpu")
     assert detector.backend.name == "onnxruntime" and "from the reference" in detector.backend.problems[0]

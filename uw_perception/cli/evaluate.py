@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _print(metrics: Mapping[str, Any], already_shown: int) -> None:
-    from uw_perception.outputs.pages import percent
+    from uw_perception.outputs.reports import percent
 
     def ranged(row: Mapping[str, Any]) -> str:
         spans = {key: " to ".join(map(percent, row[f"{key}_interval"] or ())) for key in ("map50", "map50_95")}

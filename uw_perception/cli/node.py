@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
         pairs = itertools.pairwise(arguments.ros_arguments)
         refuse_misspellings([rule.split(":=")[0] for flag, rule in pairs if flag in ("-p", "--param") and ":=" in rule])
 
-    from uw_perception.ros.node.main import run_node
+    from uw_perception.ros.node.detector_node import run_node
 
     try:
         return run_node(arguments.ros_arguments, stopping)

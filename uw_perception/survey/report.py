@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from uw_perception.core.frames import NANOSECONDS, Frame
 from uw_perception.imaging.annotation import annotate
-from uw_perception.outputs.charts import chart, legend
-from uw_perception.outputs.pages import data_uri, jpeg_uri, write_page
+from uw_perception.outputs.reports import chart, data_uri, jpeg_uri, legend, write_page
 from uw_perception.outputs.tables import DETECTION_COLUMNS, csv_file, detection_rows
 from uw_perception.sources.bags.navigation import Navigation
 from uw_perception.sources.source import Source

@@ -12,7 +12,7 @@ from uw_perception.core.detections import Detections
 from uw_perception.core.frames import Picture
 from uw_perception.imaging.annotation import annotate
 from uw_perception.imaging.codecs import encode_jpeg
-from uw_perception.outputs.charts import chart
+from uw_perception.outputs.reports import chart
 from uw_perception.outputs.tables import csv_file
 from uw_perception.system.files import atomic_path
 from uw_perception.training.augment.transforms import augment

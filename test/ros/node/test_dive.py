@@ -18,7 +18,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Range
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
-from uw_perception.ros.node.worker import LatestJobWorker
+from uw_perception.ros.node.dispatcher import LatestJobWorker
 
 OK, WARN, ERROR = range(3)
 

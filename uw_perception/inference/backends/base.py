@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import zlib
 from abc import ABC, abstractmethod
+from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uw_perception import networks
 from uw_perception.networks.model_file import ModelFile
+from uw_perception.system.cache import cached
+from uw_perception.system.subprocesses import call_with_torch
 
 Shape = tuple[int, int, int]  # batch, height, width
 Logits = tuple[NDArray[np.float32], NDArray[np.float32]]  # as `networks.deploy.Deployed` returns them
@@ -55,3 +62,20 @@ class Backend(ABC):
 
     def __str__(self) -> str:
         return f"{self.name} {self.precision} on {self.device}"
+
+
+@functools.cache
+def _code_version() -> tuple[str, int]:
+    code = b"".join(path.read_bytes() for path in sorted(Path(networks.__file__).parent.rglob("*.py")))
+    return metadata.version("torch"), zlib.crc32(code)
+
+
+def model_key(model: ModelFile) -> tuple[object, ...]:
+    """What anything derived from `model` depends on."""
+    return model.sha256, _code_version()
+
+
+def cpu_onnx(model: ModelFile, *, int8: bool) -> Path:
+    """The cached ONNX file that the CPU back ends run."""
+    export = functools.partial(call_with_torch, "uw_perception.networks.deploy:export_for_cpu", model, int8)
+    return cached((model_key(model), int8), ".onnx", export)

@@ -8,8 +8,7 @@ import importlib.util
 import torch
 from torch import Tensor
 
-from uw_perception.inference.backends.artifacts import model_key
-from uw_perception.inference.backends.base import GPU_BATCH, Backend, Logits, Runner, Shape
+from uw_perception.inference.backends.base import GPU_BATCH, Backend, Logits, Runner, Shape, model_key
 from uw_perception.inference.backends.upgrade import UpgradingRunner, built_aside
 from uw_perception.inference.graph_pool import Graph, GraphPool, outside_captures
 from uw_perception.networks import compiled

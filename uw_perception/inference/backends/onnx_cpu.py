@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from uw_perception.inference.backends.artifacts import cpu_onnx
-from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
+from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape, cpu_onnx
 from uw_perception.networks.model_file import ModelFile
 from uw_perception.system.hardware import cpu_threads
 from uw_perception.system.host import offline_imports

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from uw_perception.inference.backends.artifacts import cpu_onnx
-from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
+from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape, cpu_onnx
 from uw_perception.networks.model_file import ModelFile
 from uw_perception.system.cache import cached
 from uw_perception.system.hardware import cpu_features, cpu_threads

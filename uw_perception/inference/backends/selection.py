@@ -8,7 +8,7 @@ import logging
 from typing import NamedTuple
 
 from uw_perception.core.errors import BackendError, ConfigError, UnsupportedError
-from uw_perception.inference.backends import artifacts
+from uw_perception.inference.backends import parity
 from uw_perception.inference.backends.base import Backend, Runner
 from uw_perception.inference.backends.parity import require_agreement
 from uw_perception.inference.devices import resolve_device
@@ -67,7 +67,7 @@ def candidates(model: ModelFile, device: str, backend: str, precision: str) -> l
 
 
 def _checked_runner(backend: Backend) -> Runner:
-    canvas, expected = artifacts.reference(backend.model)
+    canvas, expected = parity.reference(backend.model)
     runner = backend.runner((1, canvas.shape[1], canvas.shape[2]))
     runner.canvas[:] = canvas
     require_agreement(expected, runner.run(), backend.precision)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from uw_perception.core.errors import BackendError, UnsupportedError
-from uw_perception.inference.backends.artifacts import model_key
-from uw_perception.inference.backends.base import Shape
+from uw_perception.inference.backends.base import Shape, model_key
 from uw_perception.inference.backends.cuda_graph import CudaGraphBackend
 from uw_perception.inference.backends.upgrade import built_aside
 from uw_perception.inference.graph_pool import outside_captures

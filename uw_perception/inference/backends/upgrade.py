@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from uw_perception.core.frames import Image
-from uw_perception.inference.backends import artifacts
+from uw_perception.inference.backends import parity
 from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
 from uw_perception.inference.backends.parity import require_agreement
 from uw_perception.system import cache
@@ -40,7 +40,7 @@ def built_aside(key: cache.Key, suffix: str, target: str, *arguments: object) ->
 
 
 def _load(build: Callable[[], Runner], backend: Backend, shape: Shape) -> tuple[Runner, Image]:
-    return build(), artifacts.test_canvas(backend.model, shape)
+    return build(), parity.test_canvas(backend.model, shape)
 
 
 class UpgradingRunner(Runner):

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+import cv2
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import ParameterException
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from uw_perception.core.errors import ConfigError, UwPerceptionError
+from uw_perception.core.defaults import FAULT_STATUS, USER_ERROR_STATUS
+from uw_perception.core.errors import ConfigError, ModelError, UwPerceptionError
+from uw_perception.ros.context import RosLogHandler, ros_context
+from uw_perception.ros.dds import never_wait_for_the_network
 from uw_perception.ros.node.camera import Camera, camera_plan
 from uw_perception.ros.node.configuration import Configuration
 from uw_perception.ros.node.dispatcher import Dispatcher
@@ -207,3 +216,28 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         report = DiagnosticArray(status=statuses)
         report.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(report)
+
+
+def run_node(arguments: Sequence[str], stopping: threading.Event) -> int:
+    """Spin until `stopping` is set, and return the exit status. Only a mistake in the configuration is final."""
+    cv2.setNumThreads(0)  # after each resize OpenCV's threads spin, on the cores that the network needs
+    with contextlib.ExitStack() as cleanup:
+        with tempfile.TemporaryDirectory() as folder:  # the profile is read when the first node is made
+            never_wait_for_the_network(Path(folder))
+            cleanup.enter_context(ros_context(arguments))
+            node = DetectorNode(stopping)
+        cleanup.callback(node.destroy_node)
+        cleanup.callback(node.release)
+        logging.getLogger("uw_perception").handlers = [RosLogHandler(node.get_logger())]
+        if node.configuration.requested.autostart:
+            for transition in (node.trigger_configure, node.trigger_activate):
+                transition()
+                if stopping.is_set():
+                    return 0
+                if node.failure is not None:
+                    return USER_ERROR_STATUS if isinstance(node.failure, (ConfigError, ModelError)) else FAULT_STATUS
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        while not stopping.is_set():
+            executor.spin_once()  # the node's timers return to Python, where signals are handled, ten times a second
+    return 0

@@ -1,14 +1,21 @@
-"""The active node's work: from each camera's messages to its outputs."""
+"""The active node's threads: from each camera's messages to its outputs, under a watchdog."""
 
 from __future__ import annotations
 
+import contextlib
+import faulthandler
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
 
+from uw_perception.core.defaults import FAULT_STATUS
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import Picture
@@ -18,8 +25,98 @@ from uw_perception.ros.node.camera import Camera
 from uw_perception.ros.node.configuration import Configuration
 from uw_perception.ros.node.diagnostics import CameraDiagnostics
 from uw_perception.ros.node.subscription import IMAGE_CLASSES, FollowingSubscription
-from uw_perception.ros.node.watchdog import Watchdog
-from uw_perception.ros.node.worker import LatestJobWorker
+
+STALL_SECONDS = 3.0
+FAILURES, FAILING_SECONDS = 10, 3.0
+
+
+class Watchdog:
+    """Ends the process when detection hangs or keeps failing.
+
+    faulthandler's timer does the ending, since it fires even while a hung call holds the GIL.
+    """
+
+    def __init__(self, timeout: float, log_fatal: Callable[[str], object]) -> None:
+        self._timeout, self._log_fatal = timeout, log_fatal
+        self._busy_since: float | None = None
+        self._failures, self._failing_since = 0, 0.0
+        self._checked_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Time the block, and count its failures."""
+        self._busy_since = time.monotonic()
+        try:
+            yield
+            self._failures = 0
+        except FrameError:
+            raise
+        except Exception as error:
+            self._failing_since = self._failing_since if self._failures else time.monotonic()
+            self._failures += 1
+            if self._failures >= FAILURES and time.monotonic() - self._failing_since > FAILING_SECONDS:
+                self._log_fatal(
+                    f"Detection has failed {self._failures} times in a row ({error!r:.300}); ending the process."
+                )
+                os._exit(FAULT_STATUS)  # a clean-up would touch the broken device
+            raise
+        finally:
+            self._busy_since = None
+
+    def check(self) -> str | None:
+        """Restart the timer unless a frame is stuck, and describe a long stall. Call this about once a second."""
+        since, now = self._busy_since, time.monotonic()
+        if since is None or since > self._checked_at:
+            faulthandler.dump_traceback_later(self._timeout, exit=True)
+        self._checked_at = now
+        if since is not None and now - since > STALL_SECONDS:
+            return f"The device has hung for {now - since:.0f} s; the process ends at {self._timeout:.0f} s."
+        return None
+
+    def stop(self) -> None:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class LatestJobWorker:
+    """A thread that does only the newest job of each key.
+
+    A new job replaces its key's waiting one, and the key served longest ago goes next.
+
+    In order of arrival, overload would always cost the same ones among synchronised cameras their frames.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._waiting: dict[Hashable, Callable[[], None]] = {}
+        self._last_turn: dict[Hashable, int] = {}
+        self._changed = threading.Condition()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def submit(self, key: Hashable, job: Callable[[], None]) -> bool:
+        """Queue a job, which must not raise. Returns whether it displaced one."""
+        with self._changed:
+            displaced = key in self._waiting
+            self._waiting[key] = job
+            self._changed.notify()
+        return displaced
+
+    def stop(self) -> None:
+        """Drop what is waiting, and wait for the job in hand."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _work(self) -> None:
+        for turn in itertools.count(1):
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._stopping)
+                if self._stopping:
+                    return
+                key = min(self._waiting, key=lambda one: self._last_turn.get(one, 0))
+                job, self._last_turn[key] = self._waiting.pop(key), turn
+            job()
 
 
 class Dispatcher:

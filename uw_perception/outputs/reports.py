@@ -1,18 +1,23 @@
-"""Charts in one style, drawn without a display."""
+"""The parts of reports: charts in one style, and self-contained pages that escape every value and run nothing."""
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import io
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import jinja2
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from uw_perception.outputs.pages import data_uri
+from uw_perception import __version__
+from uw_perception.core.frames import Image
+from uw_perception.imaging.codecs import encode_jpeg
 
 _STYLE: Any = {
     "text.parse_math": False,  # a class may be called "$5"
@@ -24,6 +29,29 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "grid.color": "#e6ebee",
 }
+
+
+def data_uri(media_type: str, data: bytes) -> str:
+    """Bytes as a URI that a page can hold."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def jpeg_uri(image: Image) -> str:
+    """A BGR image as a URI that a page can hold."""
+    return data_uri("image/jpeg", encode_jpeg(image, 82))
+
+
+def percent(fraction: float | None) -> str:
+    """A fraction as a percentage with one decimal, or a dash for None."""
+    return "–" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill one of the `templates` with these values."""
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["percent"] = percent
+    path.write_text(environment.get_template(template).render(version=__version__, **values), "utf-8", "replace")
 
 
 class Chart(Figure):
