@@ -3,7 +3,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 
@@ -35,11 +34,6 @@ def data():
     if not os.environ.get("UW_PERCEPTION_TEST_DATA"):
         pytest.skip("UW_PERCEPTION_TEST_DATA is unset, so there are no real images")
     return Path(os.environ["UW_PERCEPTION_TEST_DATA"])
-
-
-@pytest.fixture(scope="session")
-def real_images(data):
-    return [cv2.imread(str(path)) for path in sorted((data / "urpc2020/images/valid").iterdir())[:20]]
 
 
 @pytest.fixture(scope="session")

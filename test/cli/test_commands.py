@@ -70,25 +70,29 @@ def test_detect_to_bag_video_and_folder(shots, tmp_path, detector, dive):
     assert len(list((tmp_path / "pictures").glob("*.jpg"))) == 4
 
 
-def test_mistakes_get_one_message_and_lose_nothing(shots, tmp_path):
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("absent --out a.csv", "does not exist"),
+        ("notes.txt --out a.csv", "not a video"),
+        ("shots --out a.xlsx", "Use .json"),
+        ("shots --out labels.json", "--overwrite"),
+        ("shots --out labels.json/a.csv", "not a folder that you can write to"),
+        ("shots --out a.jpg", "can hold one frame"),
+        ("shots --out a.csv --classes echinus scallop", "with commas"),
+        ("shots --out a.csv --model shots", "best.safetensors"),
+        ("shots --out a.csv --model CHECKPOINT", "best.safetensors"),
+        ("shots --out shots --overwrite", "destroy the input"),
+        ("shots --out a.csv --confidence 50", "from 0.0 to 1.0"),
+        ("shots --out a.csv --split valid", "no images in a split"),
+        ("shots --out labels.json --overwrite --model x", "no such file"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_loses_nothing(shots, tmp_path, words, cause):
     (tmp_path / "labels.json").write_text("precious")
     (tmp_path / "notes.txt").write_text("no video\n" * 500)
-    for words, cause in [
-        ([tmp_path / "absent", "--out", tmp_path / "a.csv"], "does not exist"),
-        ([tmp_path / "notes.txt", "--out", tmp_path / "a.csv"], "not a video"),
-        ([shots, "--out", tmp_path / "a.xlsx"], "Use .json"),
-        ([shots, "--out", tmp_path / "labels.json"], "--overwrite"),
-        ([shots, "--out", tmp_path / "labels.json/a.csv"], "not a folder that you can write to"),
-        ([shots, "--out", tmp_path / "a.jpg"], "can hold one frame"),
-        ([shots, "--out", tmp_path / "a.csv", "--classes", "echinus", "scallop"], "with commas"),
-        ([shots, "--out", tmp_path / "a.csv", "--model", shots], "best.safetensors"),
-        ([shots, "--out", tmp_path / "a.csv", "--model", STORED_RUN / "checkpoint.safetensors"], "best.safetensors"),
-        ([shots, "--out", shots, "--overwrite"], "destroy the input"),
-        ([shots, "--out", tmp_path / "a.csv", "--confidence", 50], "from 0.0 to 1.0"),
-        ([shots, "--out", tmp_path / "a.csv", "--split", "valid"], "no images in a split"),
-        ([shots, "--out", tmp_path / "labels.json", "--overwrite", "--model", "x"], "no such file"),
-    ]:
-        assert cause in command("detect", *words, status=2)
+    words = [STORED_RUN / "checkpoint.safetensors" if word == "CHECKPOINT" else word for word in words.split()]
+    assert cause in command("detect", *words, status=2, cwd=tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["labels.json", "notes.txt", "shots"]
     assert (tmp_path / "labels.json").read_text() == "precious"
 

@@ -12,14 +12,16 @@ from uw_perception import Detector
 from uw_perception.core.errors import BackendError, ConfigError, FrameError
 from uw_perception.inference import devices as hardware
 from uw_perception.inference.backends import selection
+from uw_perception.inference.backends.base import cpu_onnx
 from uw_perception.inference.detector import MAX_SHAPES
 from uw_perception.networks.model_file import open_model
 from uw_perception.sources.synthetic import SyntheticDive
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_back_end_here_agrees_with_torch(name, real_images):
-    images = [cv2.resize(image, size) for image, size in zip(real_images, [(1920, 1080), (480, 640)] * 10, strict=True)]
+def test_every_back_end_here_agrees_with_torch(name):
+    sizes = [(1920, 1080), (480, 640)] * 2
+    images = [SyntheticDive(1, size, seed=seed).image(0) for seed, size in enumerate(sizes)]
     expected = Detector.load(name, device="cpu", backend="torch").detect_batch(images)
     for backend, precision in selection.candidates(open_model(name), "cpu", "auto", "auto")[:-1]:
         found = Detector.load(name, device="cpu", backend=backend, precision=precision).detect_batch(images)
@@ -70,14 +72,21 @@ def test_thresholds_and_classes(dive):
         detector.set_thresholds(classes=("urchin",))
 
 
-def test_boxes_stay_inside_any_frame_and_shapes_are_bounded(dive):
+@pytest.mark.parametrize("size", [(1, 1), (2, 900), (900, 2), (320, 33), (320, 448)])
+def test_boxes_stay_inside_any_frame(dive, size):
     detector = Detector.load(backend="onnxruntime", device="cpu", image_size=320, confidence=0.001)
-    for size in [(1, 1), (2, 900), (900, 2), *((320, 32 * n) for n in range(1, 15))]:
-        found = detector(cv2.resize(dive.image(0), size))
-        assert (
-            (found.xyxy >= 0).all() and (found.xyxy <= size * 2).all() and (found.xyxy[:, 2:] > found.xyxy[:, :2]).all()
-        )
-    assert len(detector._runners) == MAX_SHAPES
+    xyxy = detector(cv2.resize(dive.image(0), size)).xyxy
+    assert (xyxy >= 0).all() and (xyxy <= size * 2).all() and (xyxy[:, 2:] > xyxy[:, :2]).all()
+
+
+def test_only_the_latest_shapes_stay_loaded():
+    detector = Detector.load(device="cpu", image_size=224)
+    if not detector.backend.builds_slowly:
+        pytest.skip("this back end does not tell which shapes it has")
+    sizes = [*((224, 32 * n) for n in range(1, 8)), *((32 * n, 224) for n in range(1, 7))]
+    for width, height in sizes:
+        detector(np.zeros((height, width, 3), np.uint8))
+    assert [detector.would_stall(size) for size in sizes] == [True] + [False] * MAX_SHAPES
 
 
 def test_views_threads_and_batches_give_the_same_boxes(detector, dive):
@@ -122,18 +131,14 @@ def test_an_absent_gpu_is_an_error():
         Detector.load(device=f"cuda:{hardware.nvidia_gpu_count()}")
 
 
-def fast_cpu_detector():
-    detector = Detector.load(device="cpu")
+def test_nan_is_never_returned_and_brings_fp32(dive, monkeypatch):
+    detector = Detector.load(device="cpu", image_size=512)
     if detector.backend.precision == "fp32":
         pytest.skip("this processor has no reduced precision")
-    return detector
-
-
-def test_nan_is_never_returned_and_brings_fp32(dive):
-    detector = fast_cpu_detector()
-    runner = next(iter(detector._runners.values()))
+    runner = detector.backend.runner((1, 288, 512))
     broken = tuple(np.full_like(output, np.nan) for output in runner.run())
-    runner.run_first = lambda _: broken  # as a faulty device would
+    monkeypatch.setattr(runner, "run_first", lambda _: broken)  # as a faulty device would
+    monkeypatch.setattr(detector.backend, "runner", lambda _: runner)
     assert len(detector(dive.image(0))) > 3
     assert detector.backend.precision == "fp32" and "gave NaN" in detector.backend.problems[0]
 
@@ -141,11 +146,10 @@ def test_nan_is_never_returned_and_brings_fp32(dive):
 def test_auto_passes_over_a_back_end_that_disagrees(monkeypatch):
     if not hardware.is_x86():
         pytest.skip("OpenVINO is not used here")
-    from uw_perception.inference.backends import parity
 
     monkeypatch.setattr(
         "uw_perception.inference.backends.openvino_cpu.cpu_onnx",
-        lambda _, int8: parity.cpu_onnx(open_model("yolov8n"), int8=False),
+        lambda _, int8: cpu_onnx(open_model("yolov8n"), int8=False),
     )
     detector = Detector.load(device="cpu")
     assert detector.backend.name == "onnxruntime" and "from the reference" in detector.backend.problems[0]

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,8 @@ import pytest
 from support import command
 
 from uw_perception import Detector
+from uw_perception.sources.synthetic import SyntheticDive
+from uw_perception.survey import survey
 
 VERSIONS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 
@@ -50,3 +53,11 @@ def test_a_stored_run_continues_as_it_did(stored, tmp_path):
     command("train", "--out", run, "--resume", "--data", write_squares(tmp_path / "data"), "--device", "cpu")
     losses = [float(row["box_loss"]) for row in csv.DictReader((run / "curves.csv").read_text().splitlines())]
     assert losses[-2:] == pytest.approx(json.loads((stored / "expected.json").read_text())["last_box_losses"], rel=0.01)
+
+
+def test_a_version_1_manifest_vouches_for_its_files(tmp_path):
+    (tmp_path / "counts.csv").write_bytes(b"class\n")
+    stored = {"command": "survey", "files": {"counts.csv": zlib.crc32(b"class\n")}, "partial": False}
+    (tmp_path / "uw_perception.manifest").write_text(json.dumps(stored | {"is_dataset": False, "format_version": 1}))
+    survey(SyntheticDive(1, (64, 64)), tmp_path, overwrite=True)
+    assert (tmp_path / "counts.csv").read_text().startswith("class,individuals")

@@ -15,12 +15,13 @@ from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import GetState
 from rcl_interfaces.srv import DescribeParameters
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
-from ros_bench import image_message, jpeg_message
+from ros_bench import Feed, image_message, jpeg_message
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
 from support import CLASSES, matched_share, write_frames
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
+from uw_perception import FrameProcessor
 from uw_perception.messages.detections import detections_from_message
 from uw_perception.ros.dds import loopback_profile
 from uw_perception.ros.settings import PARAMETERS
@@ -33,30 +34,49 @@ def camera(bench, message_type=Image, topic="camera/image_raw", qos=5):
     return bench.node.create_publisher(message_type, topic, qos)
 
 
-def test_a_frame_gives_every_output_and_ctrl_c_is_clean(bench, detector, dive):
-    process, publisher = bench.start_node(use_sim_time="true"), camera(bench)  # nothing publishes /clock
-    heard = bench.listen(Detection2DArray, "camera/detections")
-    viewers = [bench.listen(Image, "camera/detections/image", qos) for qos in (1, qos_profile_sensor_data)]
+def test_frames_of_any_shape_are_answered_in_their_own_pixels(bench, detector, dive):
+    bench.start_node(use_sim_time="true")  # nothing publishes /clock
+    publisher, heard = camera(bench), bench.listen(Detection2DArray, "camera/detections")
     for image in (cv2.resize(dive.image(0), (1920, 1080)), cv2.rotate(dive.image(0), cv2.ROTATE_90_CLOCKWISE)):
         answer = bench.answer(publisher, image_message(image[..., ::-1], "rgb8", padding=1), heard)
+        expected = FrameProcessor(detector).process(image, 0)
         assert answer.header.frame_id == "optical"
-        assert matched_share([detector(image)], [detections_from_message(answer)], iou=0.99) == 1
+        assert matched_share([expected], [detections_from_message(answer)], iou=0.99) == 1
     assert bench.answer(publisher, image_message(np.zeros((360, 640, 3), np.uint8)), heard).detections == []
-    for seen in viewers:
-        picture = bench.answer(publisher, image_message(cv2.resize(dive.image(0), (1920, 1080))), seen)
-        assert (picture.width, picture.height, picture.encoding, picture.header.frame_id) == (
-            640,
-            360,
-            "bgr8",
-            "optical",
-        )
+
+
+def test_reliable_and_best_effort_viewers_get_the_annotated_image(bench, dive):
+    bench.start_node()
+    publisher, large = camera(bench), image_message(cv2.resize(dive.image(0), (1920, 1080)))
+    for seen in [bench.listen(Image, "camera/detections/image", qos) for qos in (1, qos_profile_sensor_data)]:
+        picture = bench.answer(publisher, large, seen)
+        assert (picture.width, picture.height, picture.encoding) == (640, 360, "bgr8")
+        assert picture.header.frame_id == "optical"
+
+
+def test_a_late_listener_gets_the_classes(bench):
+    bench.start_node()
+    bench.status(lambda status: "model" in status)
     labels = bench.listen(LabelInfo, "camera/label_info", LATCHED)
     assert [(c.class_id, c.class_name) for c in bench.until(lambda: labels)[0].class_map] == list(enumerate(CLASSES))
-    status = bench.status(lambda s: s["level"] == OK, lambda: bench.send(publisher, image_message(dive.image(0))))
+
+
+def test_the_diagnostics_name_the_model_and_the_back_end(bench, detector, dive):
+    bench.start_node()
+    status = bench.status(lambda s: s["level"] == OK and float(s["output_hz"]) > 0, Feed(bench, dive.image(0)).send)
     assert (status["backend"], status["model_sha256"]) == (str(detector.backend), detector.model.sha256)
-    assert float(status["output_hz"]) > 0 and str(detector.backend) in bench.log
-    if detector.device == "cpu":
-        assert psutil.Process(process.pid).memory_info().rss < 600e6
+    assert str(detector.backend) in bench.log
+
+
+def test_on_a_cpu_the_node_stays_small(bench, dive):
+    process = bench.start_node(device="cpu")
+    Feed(bench, cv2.resize(dive.image(0), (1920, 1080))).answer()
+    assert psutil.Process(process.pid).memory_info().rss < 600e6
+
+
+def test_ctrl_c_is_clean_even_if_it_arrives_twice(bench, dive):
+    process = bench.start_node()
+    Feed(bench, dive.image(0)).answer()
     process.send_signal(signal.SIGINT)
     process.send_signal(signal.SIGINT)
     assert process.wait(20) == 0 and "Traceback" not in bench.log

@@ -15,7 +15,7 @@ from lifecycle_msgs.srv import GetState
 from ros_bench import Feed
 from support import matched_share
 
-from uw_perception import Detector
+from uw_perception import Detector, FrameProcessor
 from uw_perception.messages.detections import detections_from_message
 
 OK, WARN = range(2)
@@ -218,7 +218,7 @@ def test_random_parameters_transitions_and_signals(bench, dive, seed):
         said = dict(zip([*WORKING, "confidence"], bench.get_parameters(*WORKING, "confidence"), strict=True))
         meant = Detector.load(device="cpu", **said | {"classes": said["classes"] or ()})
         assert (status["model"], status["backend"]) == (said["model"], str(meant.backend))
-        expected, found = meant(dive.image(0)), detections_from_message(feed.answer())
+        expected, found = FrameProcessor(meant).process(dive.image(0), 0), detections_from_message(feed.answer())
         assert len(found) == len(expected) and matched_share([expected], [found], above=0, iou=0.99) == 1
         ids_before, ids_now = ids_now, {int(detection.id) for detection in feed.heard[-1].detections}
         assert ids_now & ids_before or min(ids_now) > max(ids_before, default=0)
