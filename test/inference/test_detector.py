@@ -10,12 +10,13 @@ from support import MODELS, matched_share
 
 from uw_perception import Detector
 from uw_perception.core.errors import BackendError, ConfigError, FrameError
-from uw_perception.inference import devices as hardware
+from uw_perception.inference import devices
 from uw_perception.inference.backends import selection
 from uw_perception.inference.backends.base import cpu_onnx
 from uw_perception.inference.detector import MAX_SHAPES
 from uw_perception.networks.model_file import open_model
 from uw_perception.sources.synthetic import SyntheticDive
+from uw_perception.system.hardware import is_x86
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -30,7 +31,7 @@ def test_every_back_end_here_agrees_with_torch(name):
 
 
 def test_the_default_back_end_is_the_fastest_kind(detector):
-    on_cpu = ["openvino" if hardware.is_x86() else "onnxruntime"]
+    on_cpu = ["openvino" if is_x86() else "onnxruntime"]
     assert detector.backend.name in (on_cpu if detector.device == "cpu" else ["tensorrt", "cuda-graph"])
     assert not detector.backend.problems
 
@@ -128,7 +129,7 @@ def test_wrong_options_are_explained(options, message):
 
 def test_an_absent_gpu_is_an_error():
     with pytest.raises(BackendError, match="choose the device cpu"):
-        Detector.load(device=f"cuda:{hardware.nvidia_gpu_count()}")
+        Detector.load(device=f"cuda:{devices.nvidia_gpu_count()}")
 
 
 def test_nan_is_never_returned_and_brings_fp32(dive, monkeypatch):
@@ -144,7 +145,7 @@ def test_nan_is_never_returned_and_brings_fp32(dive, monkeypatch):
 
 
 def test_auto_passes_over_a_back_end_that_disagrees(monkeypatch):
-    if not hardware.is_x86():
+    if not is_x86():
         pytest.skip("OpenVINO is not used here")
 
     monkeypatch.setattr(

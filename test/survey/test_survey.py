@@ -73,7 +73,9 @@ def test_empty_water(tmp_path):
 
 
 def test_the_function_returns_what_it_writes(tmp_path):
-    result = survey(SyntheticDive(12, (640, 360)), tmp_path)
+    dive = SyntheticDive(12, (640, 360))
+    result = survey(dive, tmp_path)
     rows = {row["class"]: (int(row["individuals"]), int(row["max_n"])) for row in table(tmp_path / "counts.csv")}
     assert {name: (count.individuals, count.max_n) for name, count in result.counts.items()} == rows
-    assert (result.frames, result.report.is_file()) == (12, True) and result.counts["echinus"].max_n > 0
+    assert (result.frames, result.report.is_file()) == (12, True)
+    assert {name for name, count in result.counts.items() if count.max_n} == set(dive.truth(6).labels)

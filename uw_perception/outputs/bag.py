@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,19 +40,26 @@ def bag_file(path: Path, name: str | None = None) -> Iterator[Callable[[str, int
     bare = path.suffix.lower() == ".mcap"
     home = path.parent if bare else path
     home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home, prefix=f"{path.stem}-") as scratch:  # rosbags wants a new folder
+    connections: dict[str, Any] = {}
+
+    def add(topic: str, time_ns: int, message: Any) -> None:
+        if topic not in connections:
+            connections[topic] = bag.add_connection(topic, message.__msgtype__, typestore=typestore())
+        bag.write(connections[topic], time_ns, serialize(message))
+
+    # rosbags insists on a new folder. Its open file is moved out of that at once, so that a kill leaves only the file.
+    with tempfile.TemporaryDirectory(dir=home, prefix=f"{path.stem}-") as scratch:
         folder = Path(scratch, name or path.name)
-        connections: dict[str, Any] = {}
         with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as bag:  # Humble cannot read version 9
-
-            def add(topic: str, time_ns: int, message: Any) -> None:
-                if topic not in connections:
-                    connections[topic] = bag.add_connection(topic, message.__msgtype__, typestore=typestore())
-                bag.write(connections[topic], time_ns, serialize(message))
-
-            yield add
-        for file in folder.glob("*.mcap" if bare else "*"):
+            (file,) = folder.iterdir()
             file.replace(path if bare else path / file.name)
+            shutil.rmtree(scratch)
+            try:
+                yield add
+            finally:
+                folder.mkdir(parents=True)
+        if not bare:
+            (folder / "metadata.yaml").replace(path / "metadata.yaml")
 
 
 @contextmanager

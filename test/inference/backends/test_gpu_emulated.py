@@ -20,8 +20,7 @@ from support import MODELS, matched_share, wait_until
 
 from uw_perception import Detector
 from uw_perception.core.errors import BackendError, UnsupportedError
-from uw_perception.inference import devices as hardware
-from uw_perception.inference import graph_pool
+from uw_perception.inference import devices, graph_pool
 from uw_perception.inference.backends import selection
 from uw_perception.inference.backends.cuda_graph import CudaGraphBackend
 from uw_perception.inference.backends.plain_torch import TorchBackend
@@ -292,7 +291,7 @@ def gpu_that_raises(monkeypatch):
         def ones(*shape, device):
             raise RuntimeError(f"CUDA error: {message}\nCUDA kernel errors might be reported asynchronously.")
 
-        monkeypatch.setattr(hardware, "_ask_driver", lambda: (0, 1))
+        monkeypatch.setattr(devices, "_ask_driver", lambda: (0, 1))
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch, "ones", ones)
 
