@@ -19,6 +19,7 @@ from support import command, table, wait_until, write_yolo
 from uw_perception import open_source
 from uw_perception.cli.main import main
 from uw_perception.core.errors import BackendError
+from uw_perception.evaluation import evaluate
 from uw_perception.inference.detector import Detector
 from uw_perception.sources import stills
 from uw_perception.sources.synthetic import SyntheticDive
@@ -307,3 +308,18 @@ def test_a_kill_leaves_nothing_hidden_or_in_the_way(name):
     assert not result(name).exists() and not [path for path in snapshot() if "/." in f"/{path}"]
     os.unlink("data/images/shot999.jpg")
     assert run(name)[0] == 0 and result(name).exists()
+
+
+def test_an_evaluation_that_is_interrupted_in_its_second_model_keeps_the_first_whole():
+    frames = iter(range(10 * FRAMES))
+
+    def on_frame():
+        if next(frames) == FRAMES + 5:
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate("data", "out", models=["dsw-yolov8n", "yolov8n"], image_size=192, on_frame=on_frame)
+    metrics = json.loads(Path("out/partial/metrics.json").read_text())
+    assert [(model["name"], model["frames"]) for model in metrics["models"]] == [("dsw-yolov8n", FRAMES)]
+    assert metrics["partial"] and signal.getsignal(signal.SIGINT) is signal.default_int_handler

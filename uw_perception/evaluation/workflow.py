@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from uw_perception.core import defaults
-from uw_perception.core.errors import ConfigError
+from uw_perception.core.errors import ConfigError, UwPerceptionError
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.discovery import label_inputs, open_ground_truth
 from uw_perception.evaluation import degradation
@@ -78,7 +78,9 @@ class EvaluationResult:
         return cls(metrics["frames"], tuple(models), tuple(metrics["notes"]), metrics)
 
 
-def _destination(out: PathLike | None, detectors: int, inputs: Inputs, overwrite: bool) -> Any:
+def _destination(
+    out: PathLike | None, detectors: int, inputs: Inputs, overwrite: bool
+) -> AbstractContextManager[Output]:
     if out is None:
         return no_output()
     names = (*result_names(detectors), "checkpoint.safetensors")  # a training run writes an evaluation when it ends
@@ -91,15 +93,14 @@ def _until_stopped(all_scores: Iterator[Scores], output: Output) -> list[Scores]
     After an interruption, a later detector's part of the frames could not be compared with the first's.
     """
     finished: list[Scores] = []
-    with contextlib.closing(all_scores):  # type: ignore[type-var]
-        try:
-            for scores in all_scores:
-                finished += [] if output.partial and finished else [scores]
-                if output.partial:
-                    break
-        except Exception:
-            if not (output.partial and finished):
-                raise
+    try:
+        for scores in all_scores:
+            if output.partial:
+                return finished or [scores]
+            finished.append(scores)
+    except UwPerceptionError:  # such as a pass that was stopped before its first frame
+        if not (output.partial and finished):
+            raise
     return finished
 
 
@@ -142,9 +143,9 @@ def evaluate(
         raise ConfigError(f"evaluate has no option {', '.join(sorted(unknown))}.")
     if degrade and (live or detections):
         raise ConfigError("--degrade runs a model on altered frames, so it cannot go with --live or --detections.")
-    named = (
-        [models] if isinstance(models, (str, os.PathLike)) else models or [defaults.DEFAULT_MODEL] * (not detections)
-    )
+    named = [models] if isinstance(models, (str, os.PathLike)) else list(models)
+    if not (named or detections):
+        named = [defaults.DEFAULT_MODEL]
     if live and not named:
         raise ConfigError("--live runs a model, and --detections scores a recording. To compare the two, add --model.")
     files = [open_model(model) for model in named]  # a mistake in the last one should not wait for the first

@@ -262,7 +262,7 @@ def no_output() -> Iterator[Output]:
 def file_output(path: Path, inputs: Inputs, *, overwrite: bool) -> Iterator[Output]:
     """An `Output` for a single file.
 
-    One file. Until it is complete it has a name such as `dive.partial.csv`, which replaces no other file.
+    Until it is complete it has a name such as `dive.partial.csv`, which replaces no other file.
     """
     target = _writable(path)
     inputs.refuse_replacing([target])

@@ -18,6 +18,7 @@ from uw_perception.core.errors import ConfigError, TrainingError
 from uw_perception.evaluation import EvaluationResult
 from uw_perception.evaluation.report import result_names
 from uw_perception.networks.model_file import open_model
+from uw_perception.system.files import partial_name
 from uw_perception.system.outputs import Manifest, locked_folder
 from uw_perception.training import plots, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState, load_checkpoint
@@ -114,6 +115,8 @@ def _run_folder(path: Path, resuming: bool) -> Iterator[None]:
             raise ConfigError(f"{path} is not empty, and a run is never overwritten. {remedy} another --out.")
         for scratch in folder.glob(f"{validation.SCRATCH_PREFIX}{'?' * 8}"):
             shutil.rmtree(scratch)
+        for name in RUN_FILES:
+            partial_name(folder / name).unlink(missing_ok=True)
         yield
 
 
