@@ -175,7 +175,7 @@ def evaluate(
         class_match = ClassMatch(truth.names, class_map, classes)
         new_pass = functools.partial(EvaluationPass, truth, class_match, on_frame, output.until_stopped)
         finished = _until_stopped(all_scores(new_pass), output)
-        metrics = summarise(truth, finished) | {"partial": output.partial}
+        metrics: dict[str, Any] = summarise(truth, finished) | {"partial": output.partial}
         metrics["notes"] += output.notes(metrics["frames"])
         if out is not None:
             write_results(output.path, source, finished, metrics)
