@@ -11,8 +11,8 @@ from uw_perception.system.hardware import cpu_features
 
 RUN_ON_ONES = """
 import sys, numpy
-from uw_perception.inference.backends.openvino_cpu import _openvino
-compiled = _openvino().Core().compile_model(sys.argv[1], "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+from uw_perception.inference.backends.openvino_cpu import openvino
+compiled = openvino.Core().compile_model(sys.argv[1], "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 print(compiled(numpy.ones(compiled.input().shape, "float32"))[0].mean())
 """
 
