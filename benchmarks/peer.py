@@ -17,8 +17,6 @@ def keep_offline(folder: Path) -> None:
     font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
     shutil.copy(font, settings / "Arial.ttf")  # or it downloads one
     os.environ |= {
-        "YOLO_OFFLINE": "1",
-        "YOLO_AUTOINSTALL": "false",
         "YOLO_VERBOSE": "false",
         "YOLO_CONFIG_DIR": str(settings.parent),
     }
