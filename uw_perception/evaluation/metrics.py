@@ -129,7 +129,7 @@ def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArra
     background = len(frames[0].truth.names)
     matrix = np.zeros((background + 1, background + 1), np.intp)
     for frame in frames:
-        found = frame.published[frame.published.scores > confidence]
+        found = frame.published_above(confidence)
         found = found[np.argsort(-found.scores, kind="stable")]
         ious, true_ids = box_iou(found.xyxy, frame.truth.xyxy), frame.truth.class_ids
         free, placed = np.ones(len(true_ids), bool), np.zeros(len(found), bool)

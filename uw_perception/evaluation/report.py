@@ -119,7 +119,7 @@ def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
         scored = scores.run.frames[position]
         picture = frames[scored.index].load(_PICTURE_SIZE)
         image = annotate(picture, scored.truth, _PICTURE_SIZE, enlarge=True, colour=_TRUTH_COLOUR, as_truth=True)
-        confident = scored.published[scored.published.scores > scores.summary["confidence"]]
+        confident = scored.published_above(scores.summary["confidence"])
         confident.draw_on(image, scored.size_wh, colour=_FOUND_COLOUR)
         seconds = (scored.time_ns - scores.run.frames[0].time_ns) / NANOSECONDS
         items.append(

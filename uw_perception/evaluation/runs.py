@@ -43,6 +43,11 @@ class ScoredFrame:
         """The boxes that the node would publish, at a low enough confidence."""
         return self.found[self.found.data["distinct"]] if "distinct" in self.found.data else self.found
 
+    def published_above(self, confidence: float) -> Detections:
+        """The boxes that the node would publish at this confidence."""
+        published = self.published
+        return published[published.scores > confidence]
+
 
 def marking_repeats(found: Detections, merge: bool) -> Detections:
     """The same boxes, marked for `ScoredFrame.published`."""

@@ -23,9 +23,9 @@ from uw_perception.inference.detector import Detector
 from uw_perception.networks.model_file import open_model
 from uw_perception.sources.any_source import as_source
 from uw_perception.sources.source import Source
+from uw_perception.system.files import PathLike
 from uw_perception.system.outputs import Inputs, Output, ResultSet, no_output
 
-PathLike = str | os.PathLike[str]
 LiveRun = Callable[[Mapping[str, Any], EvaluationPass, bool], Run]  # takes the node's parameters, and `merge`
 
 

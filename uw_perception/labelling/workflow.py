@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -20,6 +19,7 @@ from uw_perception.pipeline.processor import FrameProcessor
 from uw_perception.sources.any_source import as_source
 from uw_perception.sources.files import IMAGE_SUFFIXES
 from uw_perception.sources.source import Source, usable_frames
+from uw_perception.system.files import PathLike
 from uw_perception.system.outputs import Inputs, ResultSet
 
 ANNOTATIONS = "annotations/instances_default.json"
@@ -75,8 +75,8 @@ def _with_weak_boxes(detector: Detector) -> Iterator[None]:
 
 
 def extract(
-    source: Source | str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    source: Source | PathLike,
+    out: PathLike,
     *,
     count: int = EXTRACT_COUNT,
     detector: Detector | None = None,

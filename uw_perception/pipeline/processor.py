@@ -60,13 +60,12 @@ def _next_batch(decoded: Iterator[tuple[Frame, Picture]], size: int) -> list[tup
 class FrameProcessor:
     """All that happens to one camera's frames, in the node and offline alike. Several may share a detector.
 
-    `detector`, `merge` and `tracking` may be changed between frames.
+    `detector`, `merge` and `tracking` may be changed between frames. Set `locator` before calling `locate`.
 
     Args:
         merge: Keep one box for each animal.
         tracking: Fill `track_ids`, counting from `first_track_id`.
         stages: Further steps, which follow those.
-        locator: The calibration and ranges that `locate` uses.
     """
 
     def __init__(
@@ -77,9 +76,9 @@ class FrameProcessor:
         tracking: bool = True,
         first_track_id: int = 1,
         stages: Sequence[Stage] = (),
-        locator: Locator | None = None,
     ) -> None:
-        self.detector, self.merge, self.tracking, self.locator = detector, merge, tracking, locator
+        self.detector, self.merge, self.tracking = detector, merge, tracking
+        self.locator: Locator | None = None
         self.tracker = Tracker(first_track_id)
         self._merging, self._tracking, self._further = _Merging(), _Tracking(self.tracker), stages
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from uw_perception.sources.bags.navigation import find_navigation
 from uw_perception.sources.source import Source
 from uw_perception.survey.counting import Census, ClassCount
 from uw_perception.survey.report import SurveyWriter
+from uw_perception.system.files import PathLike
 from uw_perception.system.outputs import Inputs, ResultSet
 
 RESULTS = ResultSet("survey", ("counts.csv", "detections.csv", "viame.csv", "report.html"))
@@ -33,8 +33,8 @@ class SurveyResult:
 
 
 def survey(
-    source: Source | str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    source: Source | PathLike,
+    out: PathLike,
     *,
     detector: Detector | None = None,
     merge: bool = True,

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+PathLike = str | os.PathLike[str]
+
 
 def share_dir() -> Path:
     """The folder that holds `models/`, `config/` and `launch/`: the checkout, or the prefix's `share/`."""

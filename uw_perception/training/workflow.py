@@ -18,7 +18,7 @@ from uw_perception.core.errors import ConfigError, TrainingError
 from uw_perception.evaluation import EvaluationResult
 from uw_perception.evaluation.report import result_names
 from uw_perception.networks.model_file import open_model
-from uw_perception.system.files import partial_name
+from uw_perception.system.files import PathLike, partial_name
 from uw_perception.system.outputs import Manifest, locked_folder
 from uw_perception.training import plots, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState, load_checkpoint
@@ -35,8 +35,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_IMAGE_SIZE, MIN_IMAGE_SIZE = 640, 64
 RUN_FILES = (FILE_NAME, BEST, LAST, "batch.jpg", "curves.csv", "curves.png", "dataset.txt", *result_names(1))
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
