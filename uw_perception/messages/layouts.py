@@ -9,6 +9,9 @@ from uw_perception.core.frames import NANOSECONDS
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
+FOXGLOVE_IMAGE = "foxglove_msgs/msg/CompressedImage"
+FOXGLOVE_VIDEO = "foxglove_msgs/msg/CompressedVideo"
+FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
 IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE)
 DETECTIONS = "vision_msgs/msg/Detection2DArray"
 LABEL_INFO = "vision_msgs/msg/LabelInfo"
@@ -32,6 +35,15 @@ VISION_MSGS = {
     "VisionClass": ["uint16 class_id", "string class_name"],
     "LabelInfo": [_HEADER, "vision_msgs/VisionClass[] class_map", "float32 threshold"],
 }
+_FOXGLOVE_FIELDS = ["builtin_interfaces/Time timestamp", "string frame_id", "uint8[] data", "string format"]
+LAYOUTS = {f"vision_msgs/msg/{name}": fields for name, fields in VISION_MSGS.items()} | {
+    FOXGLOVE_IMAGE: _FOXGLOVE_FIELDS,
+    FOXGLOVE_VIDEO: _FOXGLOVE_FIELDS,
+    FFMPEG_PACKET: [
+        _HEADER, "int32 width", "int32 height", "string encoding", "uint64 pts", "uint8 flags", "bool is_bigendian",
+        "uint8[] data",
+    ],
+}  # fmt: skip
 
 
 def is_video_packet(type_name: str) -> bool:
@@ -41,13 +53,13 @@ def is_video_packet(type_name: str) -> bool:
 
 @functools.cache
 def typestore() -> Any:
-    """rosbags' ROS 2 types, with vision_msgs."""
+    """rosbags' ROS 2 types, with those of `LAYOUTS`."""
     from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
     store = get_typestore(Stores.ROS2_JAZZY)
     types: dict[str, Any] = {}
-    for name, fields in VISION_MSGS.items():
-        types |= get_types_from_msg("\n".join(fields), f"vision_msgs/msg/{name}")
+    for name, fields in LAYOUTS.items():
+        types |= get_types_from_msg("\n".join(fields), name)
     store.register(types)
     return store
 

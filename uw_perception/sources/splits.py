@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from uw_perception.core.errors import SourceError
-from uw_perception.sources.files import IMAGE_SUFFIXES, files_under, read_json, read_lines, read_text, read_yaml
+from uw_perception.sources.files import IMAGE_SUFFIXES, files_under
+from uw_perception.system.text import read_json, read_lines, read_text, read_yaml
 
 _SPLIT_WORD = re.compile(r"(?:instances_|obj_)?(train|val|test)(?:ing|id|idation)?\d*(?:_data)?", re.IGNORECASE)
 _CANONICAL = {"train": "train", "val": "valid", "test": "test"}

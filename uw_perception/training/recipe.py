@@ -12,7 +12,7 @@ import yaml
 
 from uw_perception.core.defaults import DEFAULT_MODEL, IMAGE_SIZE_RANGE
 from uw_perception.core.errors import ConfigError
-from uw_perception.sources.files import read_text
+from uw_perception.system.text import read_text
 from uw_perception.system.files import share_dir
 
 RANDOM = "random"

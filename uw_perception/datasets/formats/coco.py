@@ -9,7 +9,7 @@ from typing import Any
 from uw_perception.core.detections import Detections, distinct_names
 from uw_perception.core.errors import SourceError
 from uw_perception.datasets.label import Entry, Label, LabelSet, declared_size, finite_numbers
-from uw_perception.sources.files import read_json
+from uw_perception.system.text import read_json
 from uw_perception.sources.splits import split_name
 
 MODEL_LABELLED = "Model-labelled"

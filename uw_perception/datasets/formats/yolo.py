@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from uw_perception.core.detections import Detections, distinct_names
 from uw_perception.core.errors import SourceError
 from uw_perception.datasets.label import FRACTIONS, DamagedLabelError, Entry, Label, LabelSet, finite_numbers
-from uw_perception.sources.files import read_lines, read_text, read_yaml
+from uw_perception.system.text import read_lines, read_text, read_yaml
 from uw_perception.sources.splits import dataset_yaml, split_name
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
