@@ -10,6 +10,9 @@ import yaml
 
 from uw_perception.core.errors import SourceError
 
+MAX_YAML_CHARACTERS = 2_000_000  # a list of 20,000 class names has a quarter of that
+MAX_YAML_DEPTH = 50
+
 
 def read_text(path: Path) -> str:
     """A text file's content."""
@@ -33,12 +36,51 @@ def read_json(path: Path) -> Any:
         raise SourceError(f"{path} is not valid JSON: {error}.") from error
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A YAML mapping with every scalar as text, so that classes called `no` or `007` keep their names."""
+def _check_yaml_size(text: str, origin: object) -> None:
+    """Refuse YAML that is too deep, or too large once its aliases are written out, before any of it is built."""
+    size, anchors, opened = 0, dict[str, tuple[int, int]](), list[tuple[str | None, int]]()
+    depths = [0]  # for each open collection, how deep its contents have gone so far
+    for event in yaml.parse(text, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            depths.append(0)
+            anchors[event.anchor or ""] = MAX_YAML_CHARACTERS, 0  # a collection that holds itself has no end
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, start), depth = opened.pop(), depths.pop() + 1
+            anchors[anchor or ""], depths[-1] = (size - start, depth), max(depths[-1], depth)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor or ""] = len(event.value) + 1, 0
+            size += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            length, depth = anchors.get(event.anchor or "", (0, 0))
+            size, depths[-1] = size + length, max(depths[-1], depth)
+        if len(opened) + depths[-1] > MAX_YAML_DEPTH:
+            raise SourceError(f"{origin} is nested more than {MAX_YAML_DEPTH} levels deep. Is it the right file?")
+        if max(size, len(text)) > MAX_YAML_CHARACTERS:
+            raise SourceError(
+                f"{origin} has more than {MAX_YAML_CHARACTERS:,} characters, counting what its aliases (*name) "
+                "stand for. Is it the right file?"
+            )
+
+
+def parse_yaml(text: str, origin: object, *, typed: bool = True) -> Any:
+    """The content of YAML that a user gave, within limits on its size and depth.
+
+    Args:
+        origin: What to call it in a message.
+        typed: Recognise numbers, booleans and null. Otherwise every scalar stays text.
+    """
     try:
-        content = yaml.load(read_text(path), yaml.BaseLoader)  # builds only strings, lists and dicts
-    except (RecursionError, yaml.YAMLError) as error:
-        raise SourceError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        _check_yaml_size(text, origin)
+        return yaml.load(text, yaml.SafeLoader if typed else yaml.BaseLoader)  # neither builds objects
+    except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError, ValueError) as error:  # as from `!!int x`
+        raise SourceError(f"{origin} is not valid YAML: {' '.join(str(error).split()):.500}") from error
+
+
+def read_yaml(path: Path, *, typed: bool = False) -> dict[str, Any]:
+    """A YAML mapping. Unless `typed`, every scalar is text, so that classes called `no` or `007` keep their names."""
+    content = parse_yaml(read_text(path), path, typed=typed)
     if not isinstance(content, dict):
         raise SourceError(f"{path} should hold `key: value` lines.")
     return content
