@@ -15,10 +15,9 @@ from typing import Any
 
 import yaml
 import zstandard
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from uw_perception.core.errors import FrameError, SourceError
-from uw_perception.messages.layouts import typestore
+from uw_perception.sources.bags.encodings import deserialize, ros2_type
 from uw_perception.sources.bags.mcap_file import McapFile
 from uw_perception.sources.bags.ros1_file import Ros1File
 from uw_perception.sources.bags.sqlite_file import SqliteFile
@@ -44,8 +43,6 @@ class Bag:
         self._check_whole(files)
         for file in files:
             self._add(file)
-        self._ros1 = any(isinstance(storage, Ros1File) for _, storage, _ in self._files)
-        self._stores: dict[str, Any] = {}
         if not self.topics:
             raise SourceError(f"{path} holds no readable topics: it is empty, damaged from its start, or not a bag.")
 
@@ -105,6 +102,7 @@ class Bag:
         with self._up_to_damage(file.name):
             for name, topic in storage.topics():
                 names.add(name)
+                topic.type = ros2_type(topic.type)
                 known = self.topics.setdefault(name, topic)
                 if known is not topic:
                     known.count = None if known.count is None or topic.count is None else known.count + topic.count
@@ -136,28 +134,17 @@ class Bag:
                 with self._up_to_damage(name):
                     yield from storage.records(topics)
 
-    def _store(self, topic: Topic) -> Any:
-        """The bag's own definition where layouts vary: in ROS 1, and in vision_msgs."""
-        if not topic.definition or not (self._ros1 or topic.type.startswith("vision_msgs/")):
-            return typestore()
-        if topic.type not in self._stores:
-            self._stores[topic.type] = get_typestore(Stores.EMPTY)
-            self._stores[topic.type].register(get_types_from_msg(topic.definition, topic.type))
-        return self._stores[topic.type]
-
     def message(self, record: Record) -> Any:
-        """Deserialise a record, or raise `FrameError`."""
-        topic, data = self.topics[record.topic], record.data
+        """A record's message, as the type of `layouts.typestore` that its topic names, or raise `FrameError`."""
+        data = record.data
         try:
-            if self._ros1:
-                return self._store(topic).deserialize_ros1(data, topic.type)
-            if data.startswith(_ZSTD_MAGIC):
+            if record.schema.encoding == "cdr" and data.startswith(_ZSTD_MAGIC):
                 data = (
                     zstandard.ZstdDecompressor().stream_reader(data).read(min(MAX_MESSAGE_BYTES, _unpacked_size(data)))
                 )
-            return self._store(topic).deserialize_cdr(data, topic.type)
+            return deserialize(data, record.schema)
         except Exception as error:  # as above
-            raise FrameError(f"A message on {record.topic} is not a valid {topic.type}.") from error
+            raise FrameError(f"A message on {record.topic} is not a valid {self.topics[record.topic].type}.") from error
 
 
 def _unpacked_size(data: bytes) -> int:

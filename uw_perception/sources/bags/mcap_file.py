@@ -6,19 +6,20 @@ import functools
 from collections.abc import Collection, Iterator
 
 from mcap.reader import McapReader, NonSeekingReader, SeekingReader
-from mcap.records import Channel, Schema
+from mcap.records import Channel
+from mcap.records import Schema as McapSchema
 from mcap.stream_reader import StreamReader
 from mcap.summary import Summary
 
-from uw_perception.sources.bags.storage import Record, Storage, Topic
+from uw_perception.sources.bags.storage import Record, Schema, Storage, Topic
 
 _END = b"\x89MCAP0\r\n"
 
 
-def _topic(schema: Schema | None, count: int | None) -> Topic:
+def _topic(schema: McapSchema | None, count: int | None) -> Topic:
     if schema is None:
         return Topic("", count)
-    return Topic(schema.name, count, schema.data.decode() if schema.encoding == "ros2msg" else "")
+    return Topic(schema.name, count)
 
 
 class McapFile(Storage):
@@ -43,7 +44,7 @@ class McapFile(Storage):
         schemas = {}
         with self.path.open("rb") as file:
             for record in StreamReader(file).records:
-                if isinstance(record, Schema):
+                if isinstance(record, McapSchema):
                     schemas[record.id] = record
                 elif isinstance(record, Channel):
                     yield record.topic, _topic(schemas.get(record.schema_id), None)
@@ -53,5 +54,6 @@ class McapFile(Storage):
         with self.path.open("rb") as file:
             reader: McapReader = (SeekingReader if indexed else NonSeekingReader)(file, validate_crcs=True)
             # Each reader streams in one of the two orders only; in the other it loads the whole file.
-            for _, channel, message in reader.iter_messages(list(topics), log_time_order=indexed):
-                yield Record(channel.topic, message.log_time, message.data)
+            for found, channel, message in reader.iter_messages(list(topics), log_time_order=indexed):
+                schema = Schema(found.name if found else "", channel.message_encoding, found.data if found else b"")
+                yield Record(channel.topic, message.log_time, message.data, schema)

@@ -11,7 +11,7 @@ from rosbags.rosbag1 import Reader, ReaderError
 from rosbags.rosbag1.reader import Header, RecordType, decompressors, read_bytes, read_uint32
 from rosbags.typesys.msg import normalize_msgtype
 
-from uw_perception.sources.bags.storage import Record, Storage, Topic
+from uw_perception.sources.bags.storage import Record, Schema, Storage, Topic
 
 
 def _walk(stream: BinaryIO, end: int) -> Iterator[tuple[int, Header, BinaryIO]]:
@@ -50,23 +50,35 @@ class Ros1File(Storage):
     def topics(self) -> Iterator[tuple[str, Topic]]:
         if self._indexed:
             with Reader(self.path) as reader:
-                yield from ((c.topic, Topic(c.msgtype, c.msgcount, c.msgdef.data)) for c in reader.connections)
+                yield from ((c.topic, Topic(c.msgtype, c.msgcount)) for c in reader.connections)
             return
         for kind, header, stream in self._unindexed():
             if kind == RecordType.CONNECTION:
                 details = Header.read(stream)
                 type_name = normalize_msgtype(details.get_string("type"))
-                yield header.get_string("topic"), Topic(type_name, None, details.get_string("message_definition"))
+                yield header.get_string("topic"), Topic(type_name, None)
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         if self._indexed:
             with Reader(self.path) as reader:
                 connections = [connection for connection in reader.connections if connection.topic in topics]
-                yield from (Record(c.topic, time_ns, data) for c, time_ns, data in reader.messages(connections))
+                yield from (
+                    Record(c.topic, time_ns, data, Schema(c.msgtype, "ros1", c.msgdef.data.encode()))
+                    for c, time_ns, data in reader.messages(connections)
+                )
             return
-        names = {}
+        names, schemas = {}, {}
         for kind, header, stream in self._unindexed():
             if kind == RecordType.CONNECTION:
                 names[header.get_uint32("conn")] = header.get_string("topic")
+                details = Header.read(stream)
+                schemas[header.get_uint32("conn")] = Schema(
+                    details.get_string("type"), "ros1", details["message_definition"]
+                )
             elif kind == RecordType.MSGDATA and (topic := names[header.get_uint32("conn")]) in topics:
-                yield Record(topic, header.get_time("time"), read_bytes(stream, read_uint32(stream)))
+                yield Record(
+                    topic,
+                    header.get_time("time"),
+                    read_bytes(stream, read_uint32(stream)),
+                    schemas[header.get_uint32("conn")],
+                )

@@ -6,7 +6,7 @@ import contextlib
 import sqlite3
 from collections.abc import Collection, Iterator
 
-from uw_perception.sources.bags.storage import Record, Storage, Topic
+from uw_perception.sources.bags.storage import Record, Schema, Storage, Topic
 
 
 class SqliteFile(Storage):
@@ -28,8 +28,12 @@ class SqliteFile(Storage):
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         with self._connect() as database:
-            names = {i: name for i, name in database.execute("SELECT id, name FROM topics") if name in topics}
+            names = {
+                i: (name, Schema(kind, "cdr"))
+                for i, name, kind in database.execute("SELECT id, name, type FROM topics")
+                if name in topics
+            }
             ids = ",".join(str(int(i)) for i in names)
             query = f"SELECT topic_id, timestamp, data FROM messages NOT INDEXED WHERE topic_id IN ({ids}) ORDER BY id"
             for topic_id, time_ns, data in database.execute(query):
-                yield Record(names[topic_id], time_ns, data)
+                yield Record(names[topic_id][0], time_ns, data, names[topic_id][1])

@@ -11,11 +11,18 @@ from typing import NamedTuple
 
 @dataclass
 class Topic:
-    """A topic's message type, its number of messages if that is known, and the type's definition."""
+    """A topic's message type, and its number of messages if that is known."""
 
     type: str
     count: int | None
-    definition: str = ""
+
+
+class Schema(NamedTuple):
+    """How a channel's messages are stored: the type's name as written, the encoding, and any definition."""
+
+    name: str
+    encoding: str
+    definition: bytes = b""
 
 
 class Record(NamedTuple):
@@ -24,6 +31,7 @@ class Record(NamedTuple):
     topic: str
     time_ns: int
     data: bytes
+    schema: Schema
 
 
 class Storage(ABC):
