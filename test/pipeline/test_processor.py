@@ -39,11 +39,18 @@ def test_merging_is_the_default_and_can_be_turned_off(eager, dive):
     assert list(FrameProcessor(eager, merge=False).process(image, 0)) == list(found)
 
 
-def test_ids_hold_until_the_frame_size_changes(detector, dive):
+def test_ids_hold_when_the_frame_size_changes(detector, dive):
     processor = FrameProcessor(detector, first_track_id=50)
-    images = [dive.image(0), dive.image(0), dive.image(0)[:, :600]]
-    first, second, cut = (processor.process(image, n * 10**8).track_ids for n, image in enumerate(images))
-    assert first.tolist() == second.tolist() and first.min() == 50 and cut.min() > first.max()
+    images = [dive.image(0), cv2.resize(dive.image(0), (1920, 1080), interpolation=cv2.INTER_NEAREST)]
+    first, larger = (processor.process(image, n * 10**8).track_ids for n, image in enumerate(images))
+    assert first.tolist() == larger.tolist() and first.min() == 50
+
+
+def test_ids_outlast_a_stray_stamp_but_not_a_loop(detector, dive):
+    processor, seconds = FrameProcessor(detector), [100, 100.1, 100.093, 0, 100.4, 50, 100.6, 100.7, 100, 100.1]
+    ids = [set(processor.process(dive.image(0), round(one * 1e9)).ids) for one in seconds]
+    assert [one == ids[0] for one in ids] == [True] * 5 + [False, True, True, False, False]
+    assert ids[-1] == ids[-2] and not ids[-1] & ids[0]
 
 
 @dataclass

@@ -100,10 +100,12 @@ class Detections:
         ids_only: bool = False,
     ) -> None:
         """Draw the boxes of a frame of `size_wh` on a scaled `image`. Ground truth is named below its box."""
-        scale, thickness = image.shape[1] / size_wh[0], max(1, round(max(image.shape) / 600))
-        rows = list(zip(self, self.class_ids.tolist(), self.ids, strict=True))
+        thickness = max(1, round(max(image.shape) / 600))
+        rows = list(
+            zip(self.scaled(size_wh, (image.shape[1], image.shape[0])), self.class_ids.tolist(), self.ids, strict=True)
+        )
         for (xyxy, score, label), class_id, track in reversed(rows):  # the best on top
-            left, top, right, bottom = (round(value * scale) for value in xyxy)
+            left, top, right, bottom = map(round, xyxy)
             ink = colour or class_colour(class_id)
             cv2.rectangle(image, (left, top), (right, bottom), ink, thickness)
             text = track if ids_only else label if as_truth else f"{label}{track and ' #'}{track} {score:.2f}"

@@ -202,7 +202,7 @@ class Detector:
         return self._runners[shape]
 
     def _detect(self, pictures: list[Picture]) -> list[Detections]:
-        boxes = [self.letterbox(picture.size_wh) for picture in pictures]
+        boxes = [dataclasses.replace(self.letterbox(one.shape_wh), source_wh=one.size_wh) for one in pictures]
         results: dict[int, Detections] = {}
         for canvas_hw in {box.canvas_hw for box in boxes}:
             rows = [row for row, box in enumerate(boxes) if box.canvas_hw == canvas_hw]

@@ -11,6 +11,7 @@ import numpy as np
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS
+from uw_perception.core.timeline import JITTER_NS
 from uw_perception.localization.camera_model import CameraModel, Doubles, box_depths
 from uw_perception.messages.images import decode_depth
 from uw_perception.messages.layouts import stamp_ns
@@ -37,7 +38,7 @@ class Locator:
         self.readings: collections.deque[Any] = collections.deque(maxlen=_KEPT_RANGES if is_altimeter else _KEPT_DEPTHS)
 
     def add_reading(self, reading: Any) -> None:
-        if self.readings and stamp_ns(reading.header) < stamp_ns(self.readings[-1].header):
+        if self.readings and stamp_ns(reading.header) < stamp_ns(self.readings[-1].header) - JITTER_NS:
             self.readings.clear()  # time has jumped back
         self.readings.append(reading)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import Image, Picture
 from uw_perception.imaging import codecs
-from uw_perception.messages.layouts import COMPRESSED_IMAGE, H264_REMEDY, IMAGE, typestore
+from uw_perception.messages.layouts import COMPRESSED_IMAGE, IMAGE, typestore
 
 # OpenCV names a Bayer pattern by its second row, and ROS by its first.
 _FAMILIES = {
@@ -35,10 +35,20 @@ _ALIASES = {
 _SEMI_PLANAR = {"nv12": cv2.COLOR_YUV2BGR_NV12, "nv21": cv2.COLOR_YUV2BGR_NV21, "nv24": None}
 _DEPTH = ("16uc1", "32fc1", "64fc1")
 _DEPTH_UNITS = {"16uc1": ("u2", 0.001), "mono16": ("u2", 0.001), "32fc1": ("f4", 1.0)}
-_IS_DEPTH = "This is a depth image ({}), not a camera picture. Choose the colour topic."
 # Limited-range BT.601, as in OpenCV's other YUV conversions.
 _YUV_GAINS = np.array([[1.164, 2.018, 0], [1.164, -0.391, -0.813], [1.164, 0, 1.596]])
 _YUV_TO_BGR = np.column_stack([_YUV_GAINS, _YUV_GAINS @ (-16, -128, -128)])
+
+
+def encoding_of(message: Any) -> str:
+    """What a camera's message says of its data, in a field whose name depends on its type."""
+    return str(message.format if hasattr(message, "format") else message.encoding)
+
+
+def is_depth(message: Any) -> bool:
+    """Whether an image message holds ranges rather than a picture."""
+    text = encoding_of(message).lower()
+    return text.partition(";")[0].strip() in _DEPTH or "compresseddepth" in text
 
 
 def _rows(data: NDArray[np.uint8], count: int, row_bytes: int, step: int) -> NDArray[np.uint8]:
@@ -68,8 +78,6 @@ def _raw(message: Any) -> Any:
     encoding = message.encoding.strip().lower()
     encoding = _ALIASES.get(encoding, encoding)
     width, height = message.width, message.height
-    if encoding in _DEPTH:
-        raise FrameError(_IS_DEPTH.format(message.encoding))
     if encoding not in _PACKED and encoding not in _SEMI_PLANAR:
         raise FrameError(f"The encoding {message.encoding!r:.40} is unknown. Publish RGB, BGR, mono, Bayer or YUV.")
     codecs.check_size(width, height)
@@ -88,11 +96,7 @@ def _raw(message: Any) -> Any:
 
 
 def _compressed(message: Any, long_side: int | None) -> Picture:
-    source, _, codec = (part.strip() for part in message.format.lower().partition(";"))
-    if source in _DEPTH or "compresseddepth" in source + codec:
-        raise FrameError(_IS_DEPTH.format(message.format))
-    if source in ("h264", "h265", "hevc"):
-        raise FrameError(H264_REMEDY)
+    source, _, codec = (part.strip() for part in encoding_of(message).lower().partition(";"))
     if source.startswith("bayer_") and source in _PACKED and "bgr" not in codec:  # the mosaic was compressed as grey
         mosaic = codecs.decode(message.data, upright=False).pixels[..., 0]
         return Picture.of(np.asarray(cv2.cvtColor(mosaic, _PACKED[source][2] or 0), np.uint8))
@@ -100,9 +104,13 @@ def _compressed(message: Any, long_side: int | None) -> Picture:
 
 
 def decode_message(message: Any, long_side: int | None = None) -> Picture:
-    """The picture in either kind of message, which may be a view of its data. See `codecs.decode` for `long_side`."""
+    """The picture in a message, which may be a view of its data. See `codecs.decode` for `long_side`."""
+    if is_depth(message):
+        raise FrameError(
+            f"This is a depth image ({encoding_of(message)}), not a camera picture. Choose the colour topic."
+        )
     try:
-        return _compressed(message, long_side) if hasattr(message, "format") else Picture.of(_raw(message))
+        return Picture.of(_raw(message)) if hasattr(message, "step") else _compressed(message, long_side)
     except cv2.error as error:
         raise FrameError(f"OpenCV cannot convert the image: {error.err}") from error
 

@@ -12,12 +12,12 @@ COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 FOXGLOVE_IMAGE = "foxglove_msgs/msg/CompressedImage"
 FOXGLOVE_VIDEO = "foxglove_msgs/msg/CompressedVideo"
 FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
-IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE)
+IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE, FOXGLOVE_IMAGE, FOXGLOVE_VIDEO, FFMPEG_PACKET)
+CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
+RANGE = "sensor_msgs/msg/Range"
+TRANSFORMS = "tf2_msgs/msg/TFMessage"
 DETECTIONS = "vision_msgs/msg/Detection2DArray"
 LABEL_INFO = "vision_msgs/msg/LabelInfo"
-H264_REMEDY = (
-    "Video packets are not decoded. Republish them as images, for example with `ros2 run image_transport republish`."
-)
 
 _HEADER = "std_msgs/Header header"
 _RESULTS = "vision_msgs/ObjectHypothesisWithPose[] results"
@@ -46,11 +46,6 @@ LAYOUTS = {f"vision_msgs/msg/{name}": fields for name, fields in VISION_MSGS.ite
 }  # fmt: skip
 
 
-def is_video_packet(type_name: str) -> bool:
-    """Whether a message type carries compressed video."""
-    return type_name.endswith(("/FFMPEGPacket", "/CompressedVideo"))
-
-
 @functools.cache
 def typestore() -> Any:
     """rosbags' ROS 2 types, with those of `LAYOUTS`."""
@@ -72,6 +67,13 @@ def serialize(message: Any) -> bytes:
 def stamp_ns(header: Any) -> int:
     """A header's stamp in nanoseconds."""
     return int(header.stamp.sec) * NANOSECONDS + int(header.stamp.nanosec)
+
+
+def header_of(message: Any) -> Any:
+    """A camera message's header. Foxglove's messages have the same two fields, but no header."""
+    if hasattr(message, "header"):
+        return message.header
+    return typestore().types["std_msgs/msg/Header"](message.timestamp, message.frame_id)
 
 
 def make_header(stamp: int, frame_id: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Sequence
 
 from uw_perception.core.errors import ConfigError
@@ -15,6 +16,7 @@ DETECTIONS_3D = "detections_3d"
 MARKERS = "detections/markers"
 LABEL_INFO = "label_info"
 CAMERA_INFO = "camera_info"
+VIDEO = "video"
 
 
 def beside(namespace: str, name: str) -> str:
@@ -22,18 +24,23 @@ def beside(namespace: str, name: str) -> str:
     return posixpath.normpath(posixpath.join(namespace, name))
 
 
+def without_transport(topic: str) -> str:
+    """An image topic without the ending that image_transport adds for a compressed form."""
+    return re.sub(r"/(compressed|ffmpeg|foxglove)$", "", topic)
+
+
 def camera_namespace(topic: str) -> str:
     """The namespace of a camera's topic.
 
     `/front/image_raw` and `/front/image_raw/compressed` give `/front`; `/image` gives `/`, and `image` `.`.
     """
-    return posixpath.dirname(topic.removesuffix("/compressed")) or "."
+    return posixpath.dirname(without_transport(topic)) or "."
 
 
 def output_namespaces(image_topics: Sequence[str], chosen: Sequence[str]) -> list[str]:
     """Where each camera's outputs go."""
     if not image_topics:
-        raise ConfigError("image_topics is empty. Name at least one camera topic.")
+        raise ConfigError("image_topics is empty. Name at least one camera, there or in video_urls.")
     if chosen and len(chosen) != len(image_topics):
         raise ConfigError(
             f"output_namespaces has {len(chosen)} entries for {len(image_topics)} cameras. Give one each."

@@ -14,14 +14,14 @@ from typing import Any
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from uw_perception.core.detections import Detections
-from uw_perception.core.frames import NANOSECONDS, Frame, Picture
+from uw_perception.core.frames import FRAME_ID, NANOSECONDS, Frame, Picture
 from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_message, label_info_message
 from uw_perception.messages.layouts import make_header, serialize, typestore
 from uw_perception.outputs.writers import Write, single_file
 from uw_perception.sources.bags.camera import NAME_TOPIC
-from uw_perception.sources.camera_messages import FRAME_ID, camera_message
+from uw_perception.sources.camera_messages import camera_message
 from uw_perception.sources.stills import RATE
 from uw_perception.system.outputs import Inputs, ResultSet
 

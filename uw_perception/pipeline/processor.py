@@ -8,6 +8,7 @@ from typing import Protocol
 
 from uw_perception.core.detections import Detections
 from uw_perception.core.frames import Frame, Image, Picture
+from uw_perception.core.timeline import Timeline
 from uw_perception.inference.detector import Detector, as_picture
 from uw_perception.localization.locator import Locator
 from uw_perception.pipeline.merge import distinct
@@ -18,19 +19,19 @@ _BATCH_BYTES = 100_000_000  # sixteen 1080p frames; sixteen photographs could ta
 
 
 class Stage(Protocol):
-    """A step after detection."""
+    """A step after detection. `time_ns` is the frame's place on the `Timeline`, and so always rises."""
 
     @property
     def long_side(self) -> int | None:
         """The fewest pixels that it needs along a picture's long side: 0 for none, and None for all."""
 
-    def __call__(self, detections: Detections, picture: Picture, stamp_ns: int) -> Detections: ...
+    def __call__(self, detections: Detections, picture: Picture, time_ns: int) -> Detections: ...
 
 
 class _Merging:
     long_side = 0
 
-    def __call__(self, detections: Detections, picture: Picture, stamp_ns: int) -> Detections:
+    def __call__(self, detections: Detections, picture: Picture, time_ns: int) -> Detections:
         return detections[distinct(detections)] if len(detections) > 1 else detections
 
 
@@ -41,11 +42,11 @@ class _Tracking:
         self._tracker = tracker
         self._size_wh: tuple[int, int] | None = None
 
-    def __call__(self, detections: Detections, picture: Picture, stamp_ns: int) -> Detections:
-        if picture.size_wh != self._size_wh:
-            self._size_wh = picture.size_wh
-            self._tracker.reset()
-        return self._tracker.update(detections, stamp_ns)
+    def __call__(self, detections: Detections, picture: Picture, time_ns: int) -> Detections:
+        if self._size_wh and picture.size_wh != self._size_wh:
+            self._tracker.rescale(self._size_wh, picture.size_wh)
+        self._size_wh = picture.size_wh
+        return self._tracker.update(detections, time_ns)
 
 
 def _next_batch(decoded: Iterator[tuple[Frame, Picture]], size: int) -> list[tuple[Frame, Picture]]:
@@ -79,7 +80,7 @@ class FrameProcessor:
     ) -> None:
         self.detector, self.merge, self.tracking = detector, merge, tracking
         self.locator: Locator | None = None
-        self.tracker = Tracker(first_track_id)
+        self.timeline, self.tracker = Timeline(), Tracker(first_track_id)
         self._merging, self._tracking, self._further = _Merging(), _Tracking(self.tracker), stages
 
     def _stages(self) -> list[Stage]:
@@ -91,15 +92,22 @@ class FrameProcessor:
         needs = [self.detector.image_size, *(stage.long_side for stage in self._stages())]
         return None if None in needs else max(filter(None, needs))
 
-    def _finish(self, detections: Detections, picture: Picture, stamp_ns: int) -> Detections:
+    def _finish(self, detections: Detections, picture: Picture, time_ns: int) -> Detections:
         for stage in self._stages():
-            detections = stage(detections, picture, stamp_ns)
+            detections = stage(detections, picture, time_ns)
         return detections
 
-    def process(self, image: Image | Picture, stamp_ns: int) -> Detections:
-        """The detections of the camera's next frame."""
-        picture = as_picture(image)
-        return self._finish(self.detector(picture), picture, stamp_ns)
+    def process(self, image: Image | Picture, stamp_ns: int, arrival_ns: int | None = None) -> Detections:
+        """The detections of the camera's next frame. Tracks start afresh where the stamps do, as when a bag loops.
+
+        `arrival_ns`, by any steady clock, stands in for stamps that are zero, repeated or stepped.
+        """
+        picture, time_ns = as_picture(image), self.timeline.place(stamp_ns, arrival_ns)
+        if self.timeline.restarted:
+            self.tracker.reset()
+        elif self.timeline.resumed:
+            self.tracker.undo_reset()
+        return self._finish(self.detector(picture), picture, time_ns)
 
     def process_source(
         self, source: Source, frames: Iterable[Frame] | None = None
@@ -110,7 +118,7 @@ class FrameProcessor:
         while batch := _next_batch(decoded, self.detector.backend.batch_size):
             found = self.detector.detect_batch([picture for _, picture in batch])
             for (frame, picture), detections in zip(batch, found, strict=True):
-                yield frame, picture, self._finish(detections, picture, frame.stamp_ns)
+                yield frame, picture, self._finish(detections, picture, frame.time_ns)
             batch.clear()  # before the next one is gathered
 
     def locate(self, detections: Detections, size_wh: tuple[int, int], stamp_ns: int) -> Detections:

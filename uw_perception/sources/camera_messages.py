@@ -12,7 +12,6 @@ from uw_perception.imaging.codecs import encode_jpeg, probe
 from uw_perception.messages.images import compressed_message, image_message
 from uw_perception.messages.layouts import make_header
 
-FRAME_ID = "camera"
 _JPEG_QUALITY = 95
 
 
@@ -20,7 +19,7 @@ def camera_message(
     frame: Frame, *, compressed: bool, size_wh: tuple[int, int] | None = None
 ) -> tuple[Any, tuple[int, int]]:
     """The message, and the frame's size before resizing to `size_wh`. JPEG and PNG data pass through untouched."""
-    header = make_header(frame.stamp_ns, FRAME_ID)
+    header = make_header(frame.stamp_ns, frame.frame_id)
     if compressed and (data := frame.encoded()) and size_wh in (None, stored_wh := probe(data).stored_wh):
         return compressed_message(data, header), stored_wh
     image, source_wh = frame.load(None)

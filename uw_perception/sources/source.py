@@ -7,12 +7,13 @@ import itertools
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from uw_perception.core.errors import FrameError, SourceError
 from uw_perception.core.frames import Frame
+from uw_perception.core.timeline import Timeline
 from uw_perception.system.outputs import Inputs
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Source(ABC):
 
     timed = True
     inputs = Inputs()
+    _most_repairs = 0  # in any one reading
 
     def __init__(self, name: str, count: int | None) -> None:
         self.name = name
@@ -44,9 +46,26 @@ class Source(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...
 
-    def fetch(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
-        """Some frames again, in order. `wanted` maps each one's index to its stamp."""
+    def fetch(self, wanted: Collection[int]) -> Iterator[Frame]:
+        """The frames with these indices again, in order."""
         return (frame for frame in itertools.islice(self, max(wanted, default=-1) + 1) if frame.index in wanted)
+
+    def _in_time(
+        self, items: Iterable[tuple[int | None, int | None, Item]], timeline: Timeline
+    ) -> Iterator[tuple[int, Item]]:
+        """Give a time to each `(stamp, arrival, item)`, and keep a note of the repairs up to date."""
+        opening = f"Stamps of {self.name} were repaired, so that time always rises"
+        for this, following in itertools.pairwise(itertools.chain(items, [None])):
+            assert this is not None
+            stamp, arrival, item = this
+            time_ns = timeline.place(stamp, arrival, following[0] if following else None)
+            if (repaired := timeline.repairs.total()) > self._most_repairs:
+                self._most_repairs = repaired
+                if repaired == 1:
+                    log.warning("%s.", opening)
+                others = [note for note in self.notes if not note.startswith(opening)]
+                self.notes[:] = [f"{opening}: {timeline.summary()}.", *others]
+            yield time_ns, item
 
     def note(self, text: str) -> None:
         if text not in self.notes:

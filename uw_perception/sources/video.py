@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
-import functools
-import threading
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import av
 import av.logging
-import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from uw_perception.core.errors import SourceError
-from uw_perception.core.frames import NANOSECONDS, Frame, Picture, frame_name
-from uw_perception.imaging import codecs
+from uw_perception.core.frames import NANOSECONDS, Frame, frame_name
+from uw_perception.core.timeline import Timeline
+from uw_perception.imaging.video_frames import VideoFrame
 from uw_perception.sources.source import Source
 from uw_perception.system.outputs import Inputs
 
@@ -26,36 +25,59 @@ _SEEK_SECONDS = 1.0
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
-class _Converters(threading.local):
-    """A colour converter for each thread: setting one up for every frame takes longer than the conversion."""
-
-    def __init__(self) -> None:
-        self.own = VideoReformatter()
-
-
-_converters = _Converters()
+def open_container(location: str, **options: Any) -> Any:
+    """`av.open`, for reading."""
+    # Some torchvisions turn PyAV's log on. Decoder threads that log then deadlock with closing the decoder.
+    av.logging.set_level(None)
+    return av.open(location, **options, **_ANY_TAGS)
 
 
-def _load(frame: Any, _long_side: int | None) -> Picture:
-    codecs.check_size(frame.width, frame.height)
-    pixels = _converters.own.reformat(frame, format="bgr24").to_ndarray()
-    return Picture.of(np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90))))
+def _is_joinable(container: Any) -> bool:
+    """Whether files of this format, such as MPEG-TS, can be joined end to end. They declare no length."""
+    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+
+
+def _pts_ns(frame: Any) -> int | None:
+    return None if frame.time is None else round(frame.time * NANOSECONDS)
+
+
+def _with_aspect(container: Any, planes: Any) -> VideoFrame:
+    stream = container.streams.video[0]
+    declared = None if _is_joinable(container) else stream.sample_aspect_ratio
+    return VideoFrame(planes, declared or stream.codec_context.sample_aspect_ratio)
+
+
+def _frame(index: int, time_ns: int, decoded: VideoFrame) -> Frame:
+    return Frame(index, time_ns, frame_name(index, time_ns), decoded.load, time_ns)
+
+
+def _declared_seconds(container: Any) -> float:
+    """How long the file says that its video is, or 0."""
+    stream = container.streams.video[0]
+    if _is_joinable(container):
+        return 0
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
+    # Matroska gives the time of the end: the video's in a tag, and the sound's too in the header.
+    tag = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))
+    end = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3]) if tag else (container.duration or 0) / av.time_base
+    start = float((stream.start_time or 0) * stream.time_base)
+    return end - start if end > start else end
 
 
 class Video(Source):
-    """A video file as a source."""
+    """A video file as a source. A frame's stamp is its time from the start."""
 
     def __init__(self, path: Path) -> None:
         self._path, self.inputs = path, Inputs([path])
+        self._times = array.array("q")  # of the frames that are known to be found by seeking to them
         with self._open() as container:
             super().__init__(path.name, container.streams.video[0].frames or None)
 
     def _open(self) -> Any:
-        # Some torchvisions turn PyAV's log on. Decoder threads that log then deadlock with closing the decoder.
-        av.logging.set_level(None)
         try:
             # An absolute path is never taken for a URL, and the list keeps a playlist from naming one.
-            container = av.open(str(self._path.absolute()), options={"protocol_whitelist": "file"}, **_ANY_TAGS)
+            container = open_container(str(self._path.absolute()), options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             hint = (
                 " An MP4 that was never closed has no index; record to .mkv."
@@ -82,47 +104,56 @@ class Video(Source):
         except av.FFmpegError as error:
             self.note(f"{self.name} is damaged ({error.strerror}); it was read up to that point.")
 
+    def _stamped(self, container: Any) -> Iterator[tuple[int | None, None, VideoFrame]]:
+        """Each frame with its time from the first, as the file has it."""
+        period = NANOSECONDS / float(container.streams.video[0].guessed_rate or 25)
+        first = None
+        for index, planes in enumerate(self._decoded(container)):
+            if (pts := _pts_ns(planes)) is not None:
+                first = pts - round(index * period) if first is None else first
+            # A bare H.264 stream has no times.
+            stamp = round(index * period) if first is None else None if pts is None else pts - first
+            yield stamp, None, _with_aspect(container, planes)
+
     def __iter__(self) -> Iterator[Frame]:
         with self._open() as container:
-            stream = container.streams.video[0]
-            period = 1 / float(stream.guessed_rate or 25)
-            first, seconds = None, -period
-            for index, frame in enumerate(self._decoded(container)):
-                if frame.time is None:  # a bare H.264 stream has no times
-                    seconds += period
-                else:
-                    first = frame.time if first is None else first
-                    seconds = frame.time - first
-                stamp = max(0, round(seconds * NANOSECONDS))
-                yield Frame(index, stamp, frame_name(index, stamp), functools.partial(_load, frame), stamp)
-            length = stream.duration * stream.time_base if stream.duration else (container.duration or 0) / av.time_base
-            if length - (seconds + period) > _SHORTFALL_SECONDS:
-                self.note(
-                    f"{self.name} is cut short: its frames end at {seconds + period:.1f} s of {float(length):.1f} s."
-                )
+            timeline, times = Timeline(), array.array("q")
+            if not (self._times or _is_joinable(container)):
+                self._times = times
+            for index, (time_ns, decoded) in enumerate(self._in_time(self._stamped(container), timeline)):
+                times.append(time_ns)
+                if timeline.repairs:
+                    self._times = array.array("q")
+                yield _frame(index, time_ns, decoded)
+            if not timeline.repairs:
+                self._times = times
+            period = (times[-1] - times[-2]) if len(times) > 1 else 0
+            seconds, length = (max(times, default=0) + period) / NANOSECONDS, _declared_seconds(container)
+            if length - seconds > _SHORTFALL_SECONDS:
+                self.note(f"{self.name} is cut short: its frames end at {seconds:.1f} s of {length:.1f} s.")
 
-    def _seek(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
+    def _seek(self, wanted: Collection[int]) -> Iterator[Frame]:
         with self._open() as container:
             stream, frames = container.streams.video[0], self._decoded(container)
-            frame = next(frames)
-            first = frame.time
-            for index, stamp in sorted(wanted.items()):
-                seconds = first + stamp / NANOSECONDS
-                if seconds - frame.time > _SEEK_SECONDS:
+            planes = next(frames)
+            first = planes.time
+            for index in sorted(wanted):
+                seconds = first + self._times[index] / NANOSECONDS
+                if seconds - planes.time > _SEEK_SECONDS:
                     container.seek(int(seconds / stream.time_base), stream=stream)
                     frames = self._decoded(container)
-                    frame = next(frames)
-                while frame.time < seconds - 1e-6:
-                    frame = next(frames)
-                if frame.time > seconds + 1e-6:
+                    planes = next(frames)
+                while planes.time < seconds - 1e-6:
+                    planes = next(frames)
+                if planes.time > seconds + 1e-6:
                     return
-                yield Frame(index, stamp, frame_name(index, stamp), functools.partial(_load, frame), stamp)
+                yield _frame(index, self._times[index], _with_aspect(container, planes))
 
-    def fetch(self, wanted: Mapping[int, int]) -> Iterator[Frame]:
+    def fetch(self, wanted: Collection[int]) -> Iterator[Frame]:
         """Fetch frames by seeking or, where the file's index or times do not allow that, by decoding from the start."""
-        rest = dict(wanted)
-        with contextlib.suppress(av.FFmpegError, RuntimeError, TypeError):
+        rest = set(wanted)
+        with contextlib.suppress(av.FFmpegError, IndexError, RuntimeError, TypeError):
             for frame in self._seek(wanted):
-                del rest[frame.index]
+                rest.remove(frame.index)
                 yield frame
         yield from super().fetch(rest)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import math
 import pickle
 import tempfile
 import weakref
@@ -13,12 +15,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from uw_perception.core.defaults import MIN_FRAMES
 from uw_perception.core.detections import Detections
-from uw_perception.core.frames import Frame, Image, Picture
+from uw_perception.core.frames import NANOSECONDS, Frame, Image, Picture
 from uw_perception.imaging.annotation import resized
 from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.tracking.tracker import CONFIDENT
 
+MIN_SECONDS = 0.5
 CROP_SIZE = 128
 _RETIRING_FRAMES = 50
 
@@ -30,6 +34,7 @@ class FrameRef(NamedTuple):
     stamp_ns: int
     time_ns: int
     name: str
+    recorded_ns: int | None
 
 
 @dataclass(slots=True)
@@ -58,7 +63,7 @@ class ClassCount:
 
 
 def _crop(picture: Picture, xyxy: list[float]) -> Image:
-    x1, y1, x2, y2 = (value * picture.pixels.shape[1] / picture.size_wh[0] for value in xyxy)
+    x1, y1, x2, y2 = np.multiply(xyxy, np.divide(picture.pixels.shape[1::-1] * 2, picture.size_wh * 2)).tolist()
     margin = 0.15 * max(x2 - x1, y2 - y1) + 2
     region = picture.pixels[max(0, int(y1 - margin)) : int(y2 + margin), max(0, int(x1 - margin)) : int(x2 + margin)]
     return resized(region, CROP_SIZE)
@@ -67,13 +72,16 @@ def _crop(picture: Picture, xyxy: list[float]) -> Image:
 class Census:
     """Gathers tracked boxes into individuals. `live_ids` gives the tracks that may still go on.
 
+    Without `min_frames`, a track needs five frames or, where frames are sparse, enough of them to last half a second.
+
     Whether a track is an individual is known only later, so the boxes wait in a file in `scratch`, not in memory.
     """
 
     def __init__(
-        self, names: tuple[str, ...], min_frames: int, scratch: Path, live_ids: Callable[[], set[int]]
+        self, names: tuple[str, ...], min_frames: int | None, scratch: Path, live_ids: Callable[[], set[int]]
     ) -> None:
-        self.names, self.min_frames = names, min_frames
+        self.names, self._given_frames = names, min_frames
+        self._times: collections.deque[int] = collections.deque(maxlen=_RETIRING_FRAMES)
         self.individuals: dict[int, Individual] = {}
         self.frames = self.flickers = 0
         self._live: dict[int, Individual] = {}
@@ -81,9 +89,16 @@ class Census:
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 - lives as long as the survey
         weakref.finalize(self, self._spool.close)
 
+    @property
+    def min_frames(self) -> int:
+        """The frames that a track needs, at the latest frames' rate."""
+        if self._given_frames or len(self._times) < 2:
+            return self._given_frames or 1
+        return min(MIN_FRAMES, math.ceil(MIN_SECONDS * NANOSECONDS / np.median(np.diff(self._times)) - 0.01) or 1)
+
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
         """Take the next frame's tracked boxes."""
-        moment = FrameRef(frame.index, frame.stamp_ns, frame.time_ns, frame.name)
+        moment = FrameRef(frame.index, frame.stamp_ns, frame.time_ns, frame.name, frame.recorded_ns)
         assert found.track_ids is not None
         pickle.dump(
             (moment, np.column_stack([found.xyxy, found.scores, found.class_ids, found.track_ids])), self._spool
@@ -97,13 +112,15 @@ class Census:
             if score > track.score:
                 track.best, track.score, track.crop = moment, score, _crop(picture, xyxy)
         self.frames += 1
+        self._times.append(frame.time_ns)
         if self.frames % _RETIRING_FRAMES == 0:
             self._retire(self._live.keys() - self._live_ids())
 
     def _retire(self, numbers: set[int]) -> None:
+        min_frames = self.min_frames
         for number in numbers:
             track = self._live.pop(number)
-            if track.frames >= self.min_frames and track.score >= CONFIDENT and not isinstance(track.crop, bytes):
+            if track.frames >= min_frames and track.score >= CONFIDENT and not isinstance(track.crop, bytes):
                 track.crop = encode_jpeg(track.crop, 80)
                 self.individuals[number] = track
             else:

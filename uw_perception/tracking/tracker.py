@@ -2,13 +2,16 @@
 
 This is ByteTrack's two rounds of association (Zhang et al. 2022), with three departures for a vehicle's camera:
 motion goes by time stamps rather than frames, a shift that all boxes share is taken as the camera's, and every box
-gets an id at once. It is written here because the libraries need numpy 2 or torch.
+gets an id at once. A pause after which every box is where the very next frame would have it is taken for a step of the
+clock, as between two joined files. It is written here because the libraries need numpy 2 or torch.
 """
 
 from __future__ import annotations
 
+import collections
+import statistics
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import lap
 import numpy as np
@@ -16,13 +19,15 @@ from numpy.typing import NDArray
 
 from uw_perception.core.detections import Detections, box_iou
 from uw_perception.core.frames import NANOSECONDS
+from uw_perception.core.timeline import NOMINAL_PERIOD_NS
 
 CONFIDENT = 0.5
-MIN_OVERLAP = 0.2
+MIN_OVERLAP, SURE_OVERLAP = 0.2, 0.6
 MARGIN = 0.25  # boxes are compared enlarged by this share of their size, so that a small, quick one still overlaps
 CLASS_CHANGE_COST, YOUTH_COST = 0.15, 0.4
-MEMORY_SECONDS, MEMORY_FRAMES, RESET_SECONDS = 1.0, 2, 5.0
-_NOMINAL_SECONDS = 1 / 30
+MEMORY_SECONDS, MEMORY_FRAMES = 1.0, 2
+LONG_SECONDS = 5.0  # frames this far apart may show other animals, so only a sure overlap continues a track
+_PAUSE_PERIODS, _KEPT_PERIODS = 4, 15
 _VOTERS, _PROPOSERS = 24, 6
 
 _TRACK = np.dtype(
@@ -55,7 +60,7 @@ def _repeats_older(tracks: Tracks) -> NDArray[np.bool_]:
     return np.asarray(((box_iou(boxes, boxes) > 0.6) & (tracks["id"][:, None] > tracks["id"])).any(1))
 
 
-def _associate(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_]) -> tuple[Rows, float]:
+def _associate(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_], overlap: float) -> tuple[Rows, float]:
     """Each box's track, or -1, and the sum of how well the pairs fit. Confident boxes choose first."""
     cost = (
         1
@@ -66,7 +71,7 @@ def _associate(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_]) -> t
     chosen, fit = np.full(len(boxes), -1), 1 - cost
     for rows in (np.flatnonzero(confident), np.flatnonzero(~confident)):
         if len(rows) and len(tracks):
-            chosen[rows] = lap.lapjv(cost[rows], extend_cost=True, cost_limit=1 - MIN_OVERLAP)[1]
+            chosen[rows] = lap.lapjv(cost[rows], extend_cost=True, cost_limit=1 - overlap)[1]
             cost[:, chosen[chosen >= 0]] = 2
     return chosen, float(fit[chosen >= 0, chosen[chosen >= 0]].sum())
 
@@ -88,47 +93,85 @@ def _camera_shift(tracks: Tracks, boxes: Tracks) -> tuple[NDArray[np.float32], i
     return proposals[votes.argmax()], int(votes.max())
 
 
+def _advanced(tracks: Tracks, seconds: float) -> Tracks:
+    """The tracks that are remembered for this much longer, where they should then be."""
+    tracks = tracks.copy()
+    tracks["centre"] += tracks["velocity"] * seconds
+    tracks["unseen"] += seconds
+    tracks["missed"] += 1
+    return tracks[(tracks["unseen"] <= MEMORY_SECONDS) | (tracks["missed"] <= MEMORY_FRAMES)]
+
+
+class _Match(NamedTuple):
+    tracks: Tracks
+    chosen: Rows
+    fit: float
+    shift: NDArray[np.float32] | float = 0.0
+
+    @property
+    def is_good(self) -> bool:
+        return self.fit >= SURE_OVERLAP * min(int((self.tracks["missed"] == 1).sum()), len(self.chosen))
+
+
+def _match(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_], seconds: float) -> _Match:
+    """Pair the boxes with the tracks as these should be after `seconds`, or else after a shift of the camera too."""
+    tracks, overlap = _advanced(tracks, seconds), MIN_OVERLAP if seconds < LONG_SECONDS else SURE_OVERLAP
+    match = _Match(tracks, *_associate(tracks, boxes, confident, overlap))
+    if match.is_good:
+        return match
+    shift, votes = _camera_shift(tracks[tracks["missed"] == 1], boxes)
+    moved = tracks.copy()
+    moved["centre"] += shift
+    shifted = _Match(tracks, *_associate(moved, boxes, confident, overlap), shift)
+    return shifted if votes >= (2 if seconds < LONG_SECONDS else 3) and shifted.fit > match.fit else match
+
+
 class Tracker:
     """One camera's tracks. Ids count from `first_id` and are never used twice, not even after a reset."""
 
     def __init__(self, first_id: int = 1) -> None:
         self.next_id = first_id
+        self._time_ns: int | None = None
+        self._periods = collections.deque([NOMINAL_PERIOD_NS / NANOSECONDS], maxlen=_KEPT_PERIODS)
+        self._tracks: Tracks = np.zeros(0, _TRACK)
         self.reset()
 
     def reset(self) -> None:
-        self._tracks: Tracks = np.zeros(0, _TRACK)
-        self._stamp_ns = 0
+        self._forgotten, self._tracks = self._tracks, np.zeros(0, _TRACK)
+
+    def undo_reset(self) -> None:
+        """Go on with the tracks from before the last `reset`."""
+        self._tracks = self._forgotten
+
+    def rescale(self, from_wh: tuple[int, int], to_wh: tuple[int, int]) -> None:
+        """Follow a change of the frames' size."""
+        for field in ("centre", "size", "velocity"):
+            self._tracks[field] *= np.divide(to_wh, from_wh)
 
     def live_ids(self) -> set[int]:
         """The tracks that a later box may still join."""
         return set(self._tracks["id"].tolist())
 
-    def _advance(self, stamp_ns: int) -> Tracks:
-        seconds = (stamp_ns - self._stamp_ns) / NANOSECONDS or _NOMINAL_SECONDS  # some drivers never set the stamp
-        if not 0 < seconds < RESET_SECONDS:
+    def update(self, detections: Detections, time_ns: int) -> Detections:
+        """The same boxes, with `track_ids`. A time before the last one starts afresh."""
+        period = statistics.median_low(self._periods)
+        seconds = period if self._time_ns in (None, time_ns) else (time_ns - (self._time_ns or 0)) / NANOSECONDS
+        self._time_ns = time_ns
+        if seconds < 0:
             self.reset()
-        self._stamp_ns, tracks = stamp_ns, self._tracks
-        tracks["centre"] += tracks["velocity"] * seconds
-        tracks["unseen"] += seconds
-        tracks["missed"] += 1
-        return tracks[(tracks["unseen"] <= MEMORY_SECONDS) | (tracks["missed"] <= MEMORY_FRAMES)]
-
-    def update(self, detections: Detections, stamp_ns: int) -> Detections:
-        """The same boxes, with `track_ids`."""
-        tracks, boxes, confident = self._advance(stamp_ns), _as_tracks(detections), detections.scores >= CONFIDENT
-        expected, recent = tracks["centre"].copy(), tracks[tracks["missed"] == 1]
-        chosen, fit = _associate(tracks, boxes, confident)
-        if fit < 0.6 * min(len(recent), len(boxes)):
-            shift, votes = _camera_shift(recent, boxes)
-            moved = tracks.copy()
-            moved["centre"] += shift
-            again, better_fit = _associate(moved, boxes, confident)
-            if votes >= 2 and better_fit > fit:
-                tracks, chosen = moved, again
+        else:
+            self._periods.append(seconds)
+        boxes, confident = _as_tracks(detections), detections.scores >= CONFIDENT
+        match = _match(self._tracks, boxes, confident, seconds)
+        if seconds > _PAUSE_PERIODS * period:
+            unpaused = _advanced(self._tracks, period)
+            stepped = _Match(unpaused, *_associate(unpaused, boxes, confident, MIN_OVERLAP))
+            match = stepped if stepped.is_good and stepped.fit > max(0, match.fit - 0.01) else match
+        tracks, chosen, _, shift = match
 
         known = chosen >= 0
         before = tracks[chosen[known]]
-        surprise = (boxes["centre"][known] - expected[chosen[known]]) / np.maximum(before["unseen"], 1e-3)[:, None]
+        surprise = (boxes["centre"][known] - before["centre"]) / np.maximum(before["unseen"], period)[:, None]
         boxes["velocity"][known] = before["velocity"] + surprise * np.maximum(1 / before["hits"], 0.3)[:, None]
         boxes["id"][known], boxes["hits"][known] = before["id"], before["hits"]
         boxes["hits"] += 1
@@ -136,6 +179,7 @@ class Tracker:
         boxes["id"][new] = self.next_id + np.arange(len(new))
         self.next_id += len(new)
         lost = np.delete(tracks, chosen[known])
+        lost["centre"] += shift
         if known.sum() >= 3:  # what is new or out of sight most likely moves with the seabed
             boxes["velocity"][new] = lost["velocity"] = np.median(boxes["velocity"][known], 0)
         self._tracks = np.concatenate([boxes, lost[(lost["hits"] > 1) | (lost["missed"] < MEMORY_FRAMES)]])

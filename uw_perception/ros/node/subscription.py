@@ -108,7 +108,7 @@ class FollowingSubscription:
         if not offers:
             return f"{self.name} has no publisher. {self._alternatives()}"
         if not any(offer.type_name in self._classes for offer in offers):
-            remedy = layouts.H264_REMEDY if layouts.is_video_packet(offers[0].type_name) else self._alternatives()
+            remedy = self._alternatives()
             return f"{self.name} carries {offers[0].type_name}, not {' or '.join(self._classes)}. {remedy}"
         if self._form and self._form.reliable and not any(offer.reliable for offer in offers):
             return f"QoS mismatch: {self.name} is best effort, but reliability is set to reliable. Set it to auto."

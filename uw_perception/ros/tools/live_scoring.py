@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from uw_perception.core.errors import BackendError
-from uw_perception.evaluation.runs import NOTHING, EvaluationPass, Run, marking_repeats
+from uw_perception.evaluation.runs import EvaluationPass, Run
+from uw_perception.inference.postprocess import Thresholds
 from uw_perception.messages.layouts import COMPRESSED_IMAGE
 from uw_perception.networks.model_file import open_model
 from uw_perception.ros.tools.harness import node_harness
@@ -52,8 +53,9 @@ def _run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: floa
     latencies = [1000 * harness.replies[stamp][0] for _, _, stamp in sent if stamp in harness.replies]
     if not latencies:
         raise BackendError("The node answered no frame; its log above may say why.")
+    answers = {stamp: found for stamp, (_, found) in harness.replies.items()}
     for index, size_wh, stamp in sent:
-        pairing.add(index, size_wh, marking_repeats(harness.replies.get(stamp, (0, NOTHING))[1], merge))
+        pairing.add(index, size_wh, answers.get(stamp), merge=merge, raw=True)
     dropped = len(sent) - len(latencies)
     live = {
         "sent": len(sent),
@@ -63,5 +65,12 @@ def _run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: floa
         "latency_median_ms": float(np.median(latencies)),
         "latency_p95_ms": float(np.percentile(latencies, 95)),
     }
-    notes = [f"With {model.name}, the node dropped {dropped} of {len(sent)} frames; their objects count as misses."]
-    return pairing.run(model.name, {"sha256": model.sha256, "live": live}, notes if dropped else [])
+    run = pairing.run(model.name, {"sha256": model.sha256, "live": live})
+    if dropped:
+        run.notes.append(f"With {model.name}, the node dropped {dropped} of {len(sent)} frames; {run.if_unanswered}.")
+    if Thresholds().limit_reached(max(map(len, answers.values()))):
+        run.notes.append(
+            f"With {model.name}, some frames reached the node's max_detections, {Thresholds.max_detections} boxes, "
+            "which may lower the scores. Without --live there is no limit."
+        )
+    return run

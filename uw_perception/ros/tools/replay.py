@@ -14,10 +14,10 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CompressedImage, Image
 
 from uw_perception.core.errors import ConfigError
-from uw_perception.core.frames import NANOSECONDS, Frame
+from uw_perception.core.frames import FRAME_ID, NANOSECONDS, Frame
 from uw_perception.messages.layouts import make_header, serialize
 from uw_perception.ros.context import absolute_topic, ros_context
-from uw_perception.sources.camera_messages import FRAME_ID, camera_message
+from uw_perception.sources.camera_messages import camera_message
 from uw_perception.sources.source import Source, usable_frames
 
 log = logging.getLogger(__name__)

@@ -1,23 +1,30 @@
-"""One image topic of a bag, as a source."""
+"""One camera of a bag, as a source."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from uw_perception.core.errors import FrameError, SourceError
-from uw_perception.core.frames import Frame, Picture, frame_name
-from uw_perception.messages.images import decode_message
-from uw_perception.messages.layouts import H264_REMEDY, IMAGE_TYPES, is_video_packet, stamp_ns
+from uw_perception.core.frames import FRAME_ID, Frame, Picture, frame_name
+from uw_perception.core.timeline import Timeline
+from uw_perception.messages.images import decode_message, is_depth
+from uw_perception.messages.layouts import IMAGE_TYPES, header_of, stamp_ns
 from uw_perception.messages.topics import ANNOTATED, beside, camera_namespace
+from uw_perception.messages.video import video_packet
 from uw_perception.sources.bags.bag import Bag
 from uw_perception.sources.bags.storage import Record
 from uw_perception.sources.files import BAG_SUFFIXES, bag_files
 from uw_perception.sources.source import Source
 from uw_perception.system.outputs import Inputs
+
+if TYPE_CHECKING:
+    from uw_perception.imaging.video_decoder import VideoDecoder
 
 NAME_TOPIC = "image_name"  # in a bag made from image files, precedes each image with its file's name
 
@@ -32,41 +39,88 @@ def _plain_bytes(message: Any) -> bytes | None:
     return bytes(message.data) if plain else None
 
 
+def _unplaced(record: Record, stamp: int, load: Callable[[int | None], Picture], frame_id: str = FRAME_ID) -> Frame:
+    """A frame that has no index or time yet."""
+    return Frame(0, stamp, "", load, 0, recorded_ns=record.time_ns, frame_id=frame_id)
+
+
+def holds_depth(bag: Bag, topic: str) -> bool:
+    """Whether an image topic's first message is a depth image."""
+    with contextlib.suppress(FrameError):
+        return any(is_depth(bag.message(record)) for record in itertools.islice(bag.records([topic]), 1))
+    return False
+
+
 class BagCamera(Source):
-    """One image topic of a bag, as a source."""
+    """One topic of pictures or of compressed video in a bag, as a source."""
 
     def __init__(self, path: Path, topic: str | None = None) -> None:
         super().__init__(path.name, None)
-        self.bag = Bag(path, self.note)
+        self._gaps = 0
+        self.bag = Bag(path, self._note_damage)
         self.inputs = Inputs(bag_files(path), [(path, BAG_SUFFIXES)] * path.is_dir())
         topics = self.bag.topics_of(*IMAGE_TYPES)
-        if not topics and any(is_video_packet(entry.type) for entry in self.bag.topics.values()):
-            raise SourceError(f"{path} has no image topic. {H264_REMEDY} Its topics are:{self.bag.listing()}")
-        if topic is None:  # what the node drew is not a camera, nor is a topic that stayed silent
-            topics = [
-                name for name in topics if f"/{ANNOTATED}" not in name and self.bag.topics[name].count != 0
-            ] or topics
-        self.topic = self.bag.choose(topic, topics, "image", "--topic")
+        self.topic = self.bag.choose(topic, topics if topic else self._cameras(topics), "image", "--topic")
         self.namespace = camera_namespace(self.topic)
         self.count = self.bag.topics[self.topic].count
-        self._name_topics = {beside(self.namespace, NAME_TOPIC)}.intersection(self.bag.topics_of("std_msgs/msg/String"))
+        self.name_topics = {beside(self.namespace, NAME_TOPIC)}.intersection(self.bag.topics_of("std_msgs/msg/String"))
+
+    def _note_damage(self, text: str) -> None:
+        self._gaps += 1
+        self.note(text)
+
+    def _cameras(self, topics: list[str]) -> list[str]:
+        """What the node drew is not a camera, nor is a depth image, nor a topic that stayed silent."""
+        heard = [name for name in topics if f"/{ANNOTATED}" not in name and self.bag.topics[name].count != 0]
+        return [name for name in heard if len(heard) == 1 or not holds_depth(self.bag, name)] or topics
 
     def __iter__(self) -> Iterator[Frame]:
-        index, name = 0, None
-        for record in self.bag.records({self.topic, *self._name_topics}):
-            if record.topic == self.topic:
-                yield self._frame(index, record, name)
-                index, name = index + 1, None
-            else:
-                with contextlib.suppress(FrameError):
-                    name = self.bag.message(record).data
+        stamped = ((frame.stamp_ns, frame.recorded_ns, frame) for frame in self._frames())
+        for index, (time_ns, frame) in enumerate(self._in_time(stamped, Timeline())):
+            yield replace(frame, index=index, time_ns=time_ns, name=frame.name or frame_name(index, frame.stamp_ns))
 
-    def _frame(self, index: int, record: Record, name: str | None) -> Frame:
-        time_ns = record.time_ns
-        try:
-            message = self.bag.message(record)
-        except FrameError as error:
-            return Frame(index, time_ns, frame_name(index, time_ns), functools.partial(_broken, error), time_ns)
-        stamp = stamp_ns(message.header)
-        load, encoded = functools.partial(decode_message, message), functools.partial(_plain_bytes, message)
-        return Frame(index, stamp, name or frame_name(index, stamp), load, time_ns, encoded)
+    def _frames(self) -> Iterator[Frame]:
+        name, decoder, gaps, pictures = "", None, self._gaps, 0
+        for record in self.bag.records({self.topic, *self.name_topics}):
+            try:
+                message = self.bag.message(record)
+            except FrameError as error:
+                if record.topic == self.topic:
+                    name = ""
+                    yield _unplaced(record, record.time_ns, functools.partial(_broken, error))
+                continue
+            if record.topic != self.topic:
+                name = message.data
+                continue
+            header = header_of(message)
+            frame = _unplaced(record, stamp_ns(header), functools.partial(decode_message, message), header.frame_id)
+            if (packet := video_packet(message)) is None:
+                yield replace(frame, name=name, encoded=functools.partial(_plain_bytes, message))
+                name = ""
+                continue
+            decoder = decoder or _new_decoder()
+            decoded = decoder.finish() if gaps != (gaps := self._gaps) else []
+            for tag, one in decoded + decoder.decode(packet, frame):
+                pictures += 1
+                yield replace(tag, load=one.load)
+        if decoder:
+            rest = decoder.finish()
+            yield from (replace(tag, load=one.load) for tag, one in rest)
+            self._note_video(decoder, pictures + len(rest))
+
+    def _note_video(self, decoder: VideoDecoder[Frame], pictures: int) -> None:
+        if not pictures:
+            raise SourceError(
+                f"{self.name} has no key frame with its parameter sets on {self.topic}, so its video cannot be decoded. "
+                "Record for longer, or have the camera repeat them (GStreamer's config-interval=-1)."
+            )
+        if decoder.skipped:
+            self.note(f"{decoder.skipped} packets on {self.topic} came before a key frame, and could not be decoded.")
+        if decoder.damaged:
+            self.note(f"{decoder.damaged} frames on {self.topic} are damaged, and were patched or left out.")
+
+
+def _new_decoder() -> VideoDecoder[Frame]:
+    from uw_perception.imaging.video_decoder import VideoDecoder
+
+    return VideoDecoder(parallel=True)
