@@ -6,45 +6,16 @@ import sys
 
 import numpy as np
 import pytest
+from bag_files import COUNT, MCAP, SQLITE, write_ros1, write_ros2
 from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
 from support import picture
 
 from uw_perception.core.errors import SourceError
 from uw_perception.messages.images import image_message
-from uw_perception.messages.layouts import IMAGE, make_header, serialize, typestore
+from uw_perception.messages.layouts import make_header, serialize
 from uw_perception.sources.any_source import open_source
 from uw_perception.sources.bags.bag import Bag
 from uw_perception.sources.source import usable_frames
-
-COUNT = 40
-SQLITE, MCAP = rosbag2.StoragePlugin.SQLITE3, rosbag2.StoragePlugin.MCAP
-
-
-def write_ros2(path, storage=MCAP, compression=None, topics=("/cam/image",), indices=range(COUNT)):
-    writer = rosbag2.Writer(path, version=8, storage_plugin=storage)
-    if compression:
-        writer.set_compression(compression, rosbag2.CompressionFormat.ZSTD)
-    with writer:
-        for topic in topics:
-            connection = writer.add_connection(topic, IMAGE, typestore=typestore())
-            for index in indices:
-                writer.write(
-                    connection, index + 1000, serialize(image_message(picture(index), make_header(index, "eye")))
-                )
-    return path
-
-
-def write_ros1(path, compression=None):
-    store, writer = get_typestore(Stores.ROS1_NOETIC), rosbag1.Writer(path)
-    if compression:
-        writer.set_compression(compression)
-    with writer:
-        connection = writer.add_connection("/cam/image", IMAGE, typestore=store)
-        for index in range(COUNT):
-            header = store.types["std_msgs/msg/Header"](index, make_header(index, "").stamp, "eye")
-            writer.write(connection, index + 1000, store.serialize_ros1(image_message(picture(index), header), IMAGE))
-    return path
 
 
 def read(path, **options):

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
-from uw_perception.core.errors import SourceError
-from uw_perception.sources.files import IMAGE_SUFFIXES, bag_files
+from uw_perception.core.errors import FrameError, SourceError
+from uw_perception.imaging import codecs
+from uw_perception.sources.files import IMAGE_SUFFIXES, RAW_SUFFIXES, bag_files, passed_over
 from uw_perception.sources.source import Source
 from uw_perception.sources.splits import find_splits, split_name
 from uw_perception.sources.stills import Stills
 from uw_perception.system.outputs import Inputs
 
 SYNTHETIC = "synthetic"
+_MOTION_JPEG = (".mjpeg", ".mjpg")
+_MOTION_JPEG_BYTES = 2**24  # more than any one frame
 
 
 def _stills(path: Path, split: str | None, preferred_split: str | None) -> Stills:
     splits = find_splits(path)
+    pictures = {file for files in splits.values() for file in files}
+    if path.is_dir():
+        others = passed_over([path], path, pictures.__contains__)
+    else:  # a dataset's file says which pictures belong to it
+        folders = {file.parent for file in pictures} - {path.parent}
+        others = passed_over(
+            folders, path.parent, lambda file: file in pictures or file.suffix.lower() in IMAGE_SUFFIXES
+        )
     if not splits:
-        raise SourceError(f"{path} holds no images and no bag. Give a bag, a video, an image, a folder or a dataset.")
+        raise SourceError(
+            f"{path} holds no images and no bag of its own{f', only {others}' if others else ''}. "
+            "Give one bag, video, image, folder of images or dataset."
+        )
     chosen = split_name(split) or split if split else preferred_split if preferred_split in splits else "all"
     if chosen != "all" and chosen not in splits:
         raise SourceError(
@@ -28,9 +43,44 @@ def _stills(path: Path, split: str | None, preferred_split: str | None) -> Still
         splits[chosen] if chosen != "all" else list(dict.fromkeys(file for files in splits.values() for file in files))
     )
     source = Stills(path, files)
+    if others:
+        source.note(f"Only the pictures of {source.name} were read. Passed over: {others}.")
     if chosen != "all":
         source.name += f" ({chosen})"
     return source
+
+
+def _bag(path: Path, topic: str | None) -> Source:
+    from uw_perception.sources.bags.camera import BagCamera
+
+    # The bag itself names any of these files that it leaves out, and a compressed one may have unpacked twins.
+    own = {twin for file in bag_files(path) for twin in (file, file.with_name(file.name.removesuffix(".zstd")))}
+    others = passed_over([path], path, own.__contains__) if path.is_dir() else ""
+    try:
+        source = BagCamera(path, topic)
+    except SourceError as error:
+        if not others:
+            raise
+        raise SourceError(f"{error}\nBecause of that bag, the rest of the folder was passed over: {others}.") from error
+    if others:
+        source.note(f"Only the bag in {path.name} was read. Passed over: {others}.")
+    return source
+
+
+def _is_still(path: Path) -> bool:
+    """Whether a file is an image, by its content. FFmpeg would read one tile or preview of it, or ignore its EXIF."""
+    kind = codecs.format_of(path) if path.is_file() else None
+    if kind == "RAW" or (path.suffix.lower() in RAW_SUFFIXES and kind in (None, "TIFF")):
+        raise SourceError(f"{path} {codecs.CAMERA_RAW}")
+    if kind == "GIF":  # an animated one has times
+        with contextlib.suppress(FrameError):
+            return next(codecs.pages(path), None) is None
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    if kind == "JPEG":
+        with path.open("rb") as file:
+            return path.suffix.lower() not in _MOTION_JPEG and b"\xff\xd9\xff\xd8" not in file.read(_MOTION_JPEG_BYTES)
+    return kind is not None
 
 
 def open_source(
@@ -56,12 +106,10 @@ def open_source(
     if path.name == "metadata.yaml":
         path = path.parent
     if bag_files(path):
-        from uw_perception.sources.bags.camera import BagCamera
-
-        return BagCamera(path, topic)
+        return _bag(path, topic)
     if path.is_dir() or path.suffix.lower() in (".yaml", ".yml"):
         return _stills(path, split, preferred_split)
-    if path.suffix.lower() in IMAGE_SUFFIXES:
+    if _is_still(path):
         image = Stills(path.parent, [path])
         image.name, image.inputs = path.name, Inputs([path])
         return image

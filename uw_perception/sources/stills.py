@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS, Frame, Picture
@@ -34,8 +34,27 @@ def _portable_bytes(path: Path) -> bytes | None:
     return data if header.format in ("JPEG", "PNG") and header.orientation == 1 else None
 
 
+def _load_page(decode: Callable[[], Picture] | FrameError, _long_side: int | None) -> Picture:
+    if isinstance(decode, FrameError):
+        raise decode
+    return decode()
+
+
+def _pages(path: Path) -> Iterator[Callable[[int | None], Picture]]:
+    """A loader for each picture of a file that has several. Damage is one more, which raises."""
+    try:
+        for decode in codecs.pages(path):
+            yield functools.partial(_load_page, decode)
+    except FrameError as error:
+        yield functools.partial(_load_page, error)
+
+
 class Stills(Source):
-    """Image files as a source. `path` is the folder or `data.yaml` that they came from."""
+    """Image files as a source. `path` is the folder or `data.yaml` that they came from.
+
+    Each picture of a multi-page file is a frame. Those after the first are named as in `stack_page2.tif`, and join the
+    `count` as they are met.
+    """
 
     timed = False
 
@@ -48,8 +67,19 @@ class Stills(Source):
     def name_of(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix() if file.is_relative_to(self.root) else file.name
 
+    def _pictures(self) -> Iterator[tuple[str, Callable[[int | None], Picture], Callable[[], bytes | None]]]:
+        further = 0
+        for file in self.files:
+            name, page = PurePosixPath(self.name_of(file)), 0
+            for page, load in enumerate(_pages(file), 1):
+                if page > 1:
+                    further += 1
+                    self.count = max(self.count or 0, len(self.files) + further)
+                yield str(name if page == 1 else name.with_stem(f"{name.stem}_page{page}")), load, lambda: None
+            if not page:
+                yield str(name), functools.partial(load_still, file), functools.partial(_portable_bytes, file)
+
     def __iter__(self) -> Iterator[Frame]:
-        for index, file in enumerate(self.files):
+        for index, (name, load, encoded) in enumerate(self._pictures()):
             stamp = index * NANOSECONDS // RATE
-            load, encoded = functools.partial(load_still, file), functools.partial(_portable_bytes, file)
-            yield Frame(index, stamp, self.name_of(file), load, stamp, encoded)
+            yield Frame(index, stamp, name, load, stamp, encoded)

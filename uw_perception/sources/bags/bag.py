@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
-import re
 import shutil
 import sqlite3
 import tempfile
@@ -13,62 +13,57 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
 import zstandard
 
 from uw_perception.core.errors import FrameError, SourceError
+from uw_perception.sources.bags.chunks import unpack
 from uw_perception.sources.bags.encodings import deserialize, ros2_type
 from uw_perception.sources.bags.mcap_file import McapFile
+from uw_perception.sources.bags.parts import open_parts
 from uw_perception.sources.bags.ros1_file import Ros1File
 from uw_perception.sources.bags.sqlite_file import SqliteFile
-from uw_perception.sources.bags.storage import Record, Storage, Topic
-from uw_perception.sources.files import BAG_FILE, bag_files
+from uw_perception.sources.bags.storage import Record, Storage, Topic, UnreadableError
+from uw_perception.sources.files import BAG_FILE
 
 _STORAGES: dict[str, type[Storage]] = {"mcap": McapFile, "db3": SqliteFile, "bag": Ros1File}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-MAX_MESSAGE_BYTES = 2**30
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Give a failure of the disk its cause and remedy."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except FileNotFoundError as error:
+        raise UnreadableError(
+            f"{name} vanished while it was being read. Was it moved, or its drive unplugged? Put it back and run again."
+        ) from error
+    except OSError as error:
+        raise UnreadableError(f"{name} cannot be read: {error.strerror}. Check the file and its drive.") from error
+
+
+def _first_bytes(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(16)
 
 
 class Bag:
     """A ROS 1 or ROS 2 bag, in one file or several.
 
-    `note` is told of damage. Reading stops at the damage in a file, and goes on with the next file.
+    `note` is told of files that are missing or left out, and of damage. It is told again whenever reading steps over
+    that damage, so that a video decoder can start afresh.
     """
 
     def __init__(self, path: Path, note: Callable[[str], None]) -> None:
         self.path, self._note = path, note
         self.topics: dict[str, Topic] = {}
-        self._files: list[tuple[str, Storage, set[str]]] = []
-        files = bag_files(path)
-        self._check_whole(files)
-        for file in files:
-            self._add(file)
+        with _reading(path.name):
+            self._parts = open_parts(path, self._open, note)
         if not self.topics:
             raise SourceError(f"{path} holds no readable topics: it is empty, damaged from its start, or not a bag.")
-
-    def _check_whole(self, files: list[Path]) -> None:
-        listed = None
-        with contextlib.suppress(OSError, KeyError, TypeError, yaml.YAMLError):  # the metadata is optional
-            metadata = yaml.safe_load((self.path / "metadata.yaml").read_bytes())
-            listed = metadata["rosbag2_bagfile_information"]["relative_file_paths"]
-        if listed and len(listed) > len(files):
-            self._note(f"{self.path.name} has {len(files)} of the {len(listed)} files that its metadata.yaml lists.")
-        if not listed and len({re.sub(r"[-_\d]*$", "", BAG_FILE.sub("", file.name)) for file in files}) > 1:
-            raise SourceError(
-                f"{self.path} holds several bags ({', '.join(file.name for file in files[:6])}). Give one."
-            )
-
-    @contextlib.contextmanager
-    def _up_to_damage(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError:
-            raise
-        except Exception as error:  # damage makes the libraries raise anything
-            self._note(
-                f"{name} is damaged or was cut short ({str(error) or 'it ends early':.100}); "
-                "it was read up to that point."
-            )
 
     @functools.cached_property
     def _scratch(self) -> Path:
@@ -76,37 +71,62 @@ class Bag:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
-    def _readable(self, file: Path) -> Path:
-        """The file itself, or a copy where reading it takes unpacking or replaying a journal."""
-        journal = file.with_name(f"{file.name}-wal")
-        if file.suffix == ".zstd":
-            copy = self._scratch / file.stem
-            with file.open("rb") as packed, copy.open("wb") as plain, self._up_to_damage(file.name):
-                zstandard.ZstdDecompressor().copy_stream(packed, plain)
-            return copy
-        if journal.exists() and journal.stat().st_size:
-            for part in (file, journal):
-                shutil.copyfile(part, self._scratch / part.name)
-            self._note(f"{file.name} was never closed; its journal was replayed in a copy.")
-            with (
-                contextlib.closing(sqlite3.connect(self._scratch / file.name)) as database,
-                self._up_to_damage(file.name),
-            ):
-                database.execute("PRAGMA wal_checkpoint")
-            return self._scratch / file.name
-        return file
+    @contextlib.contextmanager
+    def _copying(self, file: Path) -> Iterator[Path]:
+        """A place for a file's copy in the temporary folder."""
+        try:
+            if file.stat().st_size > shutil.disk_usage(self._scratch).free:
+                raise OSError(errno.ENOSPC, "")
+            yield self._scratch / file.name
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            if "_scratch" in vars(self):
+                shutil.rmtree(self._scratch, ignore_errors=True)
+            raise SourceError(
+                f"{file.name} must be unpacked to be read, and the temporary folder {tempfile.gettempdir()} has too "
+                "little space for that. Set TMPDIR to a folder on a larger disk."
+            ) from error
 
-    def _add(self, file: Path) -> None:
-        storage = _STORAGES[BAG_FILE.findall(file.name)[0].lower()](self._readable(file))
-        names: set[str] = set()
-        with self._up_to_damage(file.name):
-            for name, topic in storage.topics():
-                names.add(name)
-                topic.type = ros2_type(topic.type)
-                known = self.topics.setdefault(name, topic)
-                if known is not topic:
-                    known.count = None if known.count is None or topic.count is None else known.count + topic.count
-        self._files.append((file.name, storage, names))
+    def _unpacked(self, file: Path) -> Path:
+        with self._copying(file) as copy, file.open("rb") as packed, copy.open("wb") as plain:
+            try:
+                zstandard.ZstdDecompressor().copy_stream(packed, plain)
+            except zstandard.ZstdError:
+                share = 100 * packed.tell() // file.stat().st_size
+                self._note(f"{file.name} is damaged, and only about its first {share}% could be unpacked.")
+        return copy
+
+    def _replayed(self, file: Path, journal: Path) -> Path:
+        with self._copying(file) as copy:
+            shutil.copyfile(file, copy)
+            shutil.copyfile(journal, copy.with_name(journal.name))
+            try:
+                with contextlib.closing(sqlite3.connect(copy)) as database:
+                    database.execute("PRAGMA wal_checkpoint")
+                self._note(f"{file.name} was never closed; its journal was replayed in a copy.")
+            except sqlite3.DatabaseError as error:
+                self._note(f"{file.name} was never closed, and its last messages could not be recovered ({error}).")
+        return copy
+
+    def _open(self, file: Path) -> Storage:
+        """Open one file, or a copy where reading it takes unpacking or replaying a journal, and add its topics."""
+        with _reading(file.name):
+            readable, journal = file, file.with_name(f"{file.name}-wal")
+            if _first_bytes(file).startswith(_ZSTD_MAGIC):
+                readable = self._unpacked(file)
+            elif journal.exists() and journal.stat().st_size:
+                readable = self._replayed(file, journal)
+            head, by_ending = _first_bytes(readable), _STORAGES[BAG_FILE.findall(file.name)[0].lower()]
+            kind = next((kind for kind in _STORAGES.values() if head.startswith(kind.MAGIC)), by_ending)
+            storage = kind(readable, file.name, self._note)
+            topics = list(storage.topics())
+        for name, topic in topics:
+            known = self.topics.setdefault(name, Topic(ros2_type(topic.type), 0))
+            known.count = None if known.count is None or topic.count is None else known.count + topic.count
+        if not topics and file != self.path:
+            self._note(f"{file.name} holds no readable topics.")
+        return storage
 
     def topics_of(self, *types: str) -> list[str]:
         return [name for name, topic in self.topics.items() if topic.type in types]
@@ -128,25 +148,20 @@ class Bag:
         )
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
-        """The serialised messages of these topics, file by file."""
-        for name, storage, present in self._files:
-            if present.intersection(topics):
-                with self._up_to_damage(name):
-                    yield from storage.records(topics)
+        """The serialised messages of these topics, file by file, in the order of recording."""
+        for storage in self._parts:
+            with _reading(storage.name):
+                yield from storage.records(topics)
 
     def message(self, record: Record) -> Any:
         """A record's message, as the type of `layouts.typestore` that its topic names, or raise `FrameError`."""
-        data = record.data
+        data, schema, type_name = record.data, record.schema, self.topics[record.topic].type
+        if ros2_type(schema.name) != type_name:
+            raise FrameError(f"A message on {record.topic} is a {schema.name}, unlike the topic's {type_name}.")
         try:
-            if record.schema.encoding == "cdr" and data.startswith(_ZSTD_MAGIC):
-                data = (
-                    zstandard.ZstdDecompressor().stream_reader(data).read(min(MAX_MESSAGE_BYTES, _unpacked_size(data)))
-                )
-            return deserialize(data, record.schema)
-        except Exception as error:  # as above
-            raise FrameError(f"A message on {record.topic} is not a valid {self.topics[record.topic].type}.") from error
-
-
-def _unpacked_size(data: bytes) -> int:
-    size = zstandard.frame_content_size(data)
-    return size if size >= 0 else MAX_MESSAGE_BYTES
+            is_packed = schema.encoding == "cdr" and data.startswith(_ZSTD_MAGIC)
+            return deserialize(unpack(data, "zstd", 0) if is_packed else data, schema)
+        except Exception as error:  # damage makes the libraries raise anything
+            raise FrameError(
+                f"A message on {record.topic} is not a valid {type_name} in the encoding {schema.encoding!r:.40}."
+            ) from error

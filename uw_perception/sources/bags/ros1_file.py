@@ -1,84 +1,149 @@
-"""ROS 1 bags. rosbags reads indexed ones; one that was never closed is walked record by record."""
+"""ROS 1 bags. They are walked from chunk to chunk, so that a missing or damaged index costs nothing."""
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import io
-from collections.abc import Collection, Iterator
-from typing import BinaryIO
+import re
+import struct
+from collections import Counter
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
-from rosbags.rosbag1 import Reader, ReaderError
-from rosbags.rosbag1.reader import Header, RecordType, decompressors, read_bytes, read_uint32
-from rosbags.typesys.msg import normalize_msgtype
+from rosbags.rosbag1 import ReaderError
+from rosbags.rosbag1.reader import Header, RecordType
 
-from uw_perception.sources.bags.storage import Record, Schema, Storage, Topic
+from uw_perception.core.errors import SourceError
+from uw_perception.sources.bags.chunks import Chunk, ChunkedStorage, Message, unpack
+from uw_perception.sources.bags.storage import Schema
 
-
-def _walk(stream: BinaryIO, end: int) -> Iterator[tuple[int, Header, BinaryIO]]:
-    """Each record's type, header, and the stream at its data, which the caller may read."""
-    while stream.tell() < end:
-        header = Header.read(stream)
-        start = stream.tell()
-        kind, size = header.get_uint8("op"), read_uint32(stream)
-        if kind != RecordType.CHUNK:
-            stream.seek(start)
-            yield kind, header, stream
-            stream.seek(start + 4 + size)
-        elif (compression := header.get_string("compression")) != "none":  # a plain chunk's records simply follow
-            chunk = decompressors[compression](read_bytes(stream, size))
-            yield from _walk(io.BytesIO(chunk), len(chunk))
+_LENGTH = struct.Struct("<I")
+_LONGEST_HEADER = 1024  # the longest field is a topic's name
+_COMPRESSION_FIELD = re.compile(rb"[\x0f\x10]\0\0\0compression=(?:none|bz2|lz4)")
+_BEFORE_COMPRESSION = (4, 12, 17, 25)  # a chunk's header has its length, and then `op` and `size` in any order
+_DAMAGE = (ReaderError, struct.error, ValueError)
 
 
-class Ros1File(Storage):
+class _Record(NamedTuple):
+    """A record's type and header, and where its data starts and ends."""
+
+    kind: RecordType
+    header: Header
+    start: int
+    end: int
+
+
+def _record(data: bytes, position: int, origin: int = 0) -> _Record:
+    """The record at `position` in `data`, which itself starts at `origin`."""
+    start = position + _LENGTH.size + _LENGTH.unpack_from(data, position)[0]
+    if start - position > _LONGEST_HEADER:
+        raise ValueError("A header is damaged.")
+    header = Header.read(io.BytesIO(data[position:start]))
+    size, start = _LENGTH.unpack_from(data, start)[0], origin + start + _LENGTH.size
+    return _Record(RecordType(header.get_uint8("op")), header, start, start + size)
+
+
+class Ros1File(ChunkedStorage):
     """A ROS 1 bag file."""
 
-    @functools.cached_property
-    def _indexed(self) -> bool:
+    MAGIC = b"#ROSBAG V2.0\n"
+
+    def _learn(self, header: Header, data: bytes) -> None:
+        if (connection := header.get_uint32("conn")) not in self._channels:
+            details = Header.read(io.BytesIO(_LENGTH.pack(len(data)) + data))
+            schema = Schema(details.get_string("type"), "ros1", details.get("message_definition", b""))
+            self._channels[connection] = header.get_string("topic"), schema
+
+    def _parse(self, data: bytes, chunk: Chunk) -> tuple[list[Message], bool]:
+        messages, position = [], 0
         try:
-            with Reader(self.path):
-                return True
-        except ReaderError:
-            return False
+            _, header, start, _ = _record(data, 0)
+            size, compression = header.get_uint32("size"), header.get_string("compression")
+            data = unpack(data[start:], compression, size)
+            # Both compressions end in a checksum. What comes out before it fails may be wrong.
+            is_sound = compression == "none" or chunk.is_cut or len(data) == size
+            while position < len(data):
+                kind, header, start, position = _record(data, position)
+                if position > len(data):
+                    return messages, False
+                if kind == RecordType.CONNECTION:
+                    self._learn(header, data[start:position])
+                elif kind == RecordType.MSGDATA and is_sound:
+                    messages.append(Message(header.get_uint32("conn"), header.get_time("time"), data[start:position]))
+        except _DAMAGE:
+            return messages, False
+        known = [message for message in messages if message.channel in self._channels or not chunk.messages]
+        return known, is_sound and len(data) >= size and len(known) >= (chunk.messages or 0)
 
-    def _unindexed(self) -> Iterator[tuple[int, Header, BinaryIO]]:
-        with self.path.open("rb") as file:
-            if file.readline(16) != b"#ROSBAG V2.0\n":
-                raise ReaderError("it is not a ROS 1 bag of version 2.0")
-            yield from _walk(file, self.path.stat().st_size)
-        raise ReaderError("it was never closed")
+    def _record_at(self, file: BinaryIO, position: int) -> _Record | None:
+        with contextlib.suppress(*_DAMAGE):
+            return _record(self._read(file, position, _LONGEST_HEADER + _LENGTH.size), 0, position)
+        return None
 
-    def topics(self) -> Iterator[tuple[str, Topic]]:
-        if self._indexed:
-            with Reader(self.path) as reader:
-                yield from ((c.topic, Topic(c.msgtype, c.msgcount)) for c in reader.connections)
-            return
-        for kind, header, stream in self._unindexed():
-            if kind == RecordType.CONNECTION:
-                details = Header.read(stream)
-                type_name = normalize_msgtype(details.get_string("type"))
-                yield header.get_string("topic"), Topic(type_name, None)
+    def _next_chunk(self, file: BinaryIO, start: int) -> int:
+        for found in self._search(file, _COMPRESSION_FIELD, start):
+            for position in (found - before for before in _BEFORE_COMPRESSION if found - before >= start):
+                if (record := self._record_at(file, position)) and record.kind == RecordType.CHUNK:
+                    return position
+        return self._size
 
-    def records(self, topics: Collection[str]) -> Iterator[Record]:
-        if self._indexed:
-            with Reader(self.path) as reader:
-                connections = [connection for connection in reader.connections if connection.topic in topics]
-                yield from (
-                    Record(c.topic, time_ns, data, Schema(c.msgtype, "ros1", c.msgdef.data.encode()))
-                    for c, time_ns, data in reader.messages(connections)
-                )
-            return
-        names, schemas = {}, {}
-        for kind, header, stream in self._unindexed():
-            if kind == RecordType.CONNECTION:
-                names[header.get_uint32("conn")] = header.get_string("topic")
-                details = Header.read(stream)
-                schemas[header.get_uint32("conn")] = Schema(
-                    details.get_string("type"), "ros1", details["message_definition"]
-                )
-            elif kind == RecordType.MSGDATA and (topic := names[header.get_uint32("conn")]) in topics:
-                yield Record(
-                    topic,
-                    header.get_time("time"),
-                    read_bytes(stream, read_uint32(stream)),
-                    schemas[header.get_uint32("conn")],
-                )
+    def _walk(self, file: BinaryIO, end: int) -> Iterator[tuple[Chunk, Counter[int] | None]]:
+        """Each chunk before `end`, with the counts in the index records that follow it, if all those are sound."""
+        position = self._next_chunk(file, len(self.MAGIC))
+        first = self._record_at(file, len(self.MAGIC))
+        if first and first.end < min(position, end) and (position < self._size or end < self._size):
+            self._note_loss(first.end, min(position, end))
+        while position < end and (record := self._record_at(file, position)):
+            counts: Counter[int] = Counter()
+            after = record.end
+            with contextlib.suppress(*_DAMAGE):
+                while (index := self._record_at(file, after)) and index.kind == RecordType.IDXDATA:
+                    if index.end - index.start != 12 * (count := index.header.get_uint32("count")):
+                        break
+                    counts[index.header.get_uint32("conn")] += count
+                    after = index.end
+            if counts and (after == end or (index and index.kind == RecordType.CHUNK and after < end)):
+                yield Chunk(position, record.end, set(counts), counts.total()), counts
+                position = after
+                continue
+            # The chunk's own length may be wrong, or still zero, so it gets all that lies before the next one.
+            following = min(self._next_chunk(file, record.start), end)
+            is_cut = following == self._size and not counts
+            yield Chunk(position, following, set(), is_cut=is_cut), None
+            if counts and after < following < self._size:
+                self._note_loss(after, following)
+            position = following
+
+    def _read_tail(self, file: BinaryIO, position: int) -> dict[int, Counter[int]]:
+        """Learn the connections at the end of a closed bag, and return the counts that it gives for each chunk."""
+        counts = {}
+        with contextlib.suppress(*_DAMAGE):
+            while (record := self._record_at(file, position)) and record.end <= self._size:
+                data, position = self._read(file, record.start, record.end - record.start), record.end
+                if record.kind == RecordType.CONNECTION:
+                    self._learn(record.header, data)
+                elif record.kind == RecordType.CHUNK_INFO:
+                    counts[record.header.get_uint64("chunk_pos")] = Counter(dict(struct.iter_unpack("<II", data)))
+                else:
+                    break
+        return counts
+
+    def _index(self, file: BinaryIO) -> Counter[int]:
+        tail = 0
+        with contextlib.suppress(*_DAMAGE):
+            if first := self._record_at(file, len(self.MAGIC)):
+                if first.header.get("encryptor", b"").removesuffix(b"rosbag/NoEncryptor"):
+                    raise SourceError(f"{self.name} is encrypted. Decrypt it with `rosbag decrypt`.")
+                tail = first.header.get_uint64("index_pos")
+        is_closed = (record := self._record_at(file, tail)) is not None and record.kind == RecordType.CONNECTION
+        listed = self._read_tail(file, tail) if is_closed else {}
+        total: Counter[int] = Counter()
+        for chunk, counts in self._walk(file, tail if is_closed else self._size):
+            self._chunks.append(chunk)
+            if not counts or counts != listed.get(chunk.start, counts) or not counts.keys() <= self._channels.keys():
+                chunk.messages = None
+                counts = self._count(file, chunk)
+            total += counts
+        if not is_closed:
+            self._note_cut_short()
+        return total
