@@ -36,6 +36,15 @@ class Thresholds:
         if self.max_detections < 1:
             raise ConfigError(f"max_detections must be at least 1, not {self.max_detections}.")
 
+    def limit_reached(self, boxes: int) -> str | None:
+        """What to tell the user if a frame had this many boxes before merging, and so may have lost some."""
+        if boxes < self.max_detections:
+            return None
+        return (
+            f"Some frames reached max_detections, {self.max_detections} boxes, and their weakest boxes were left out, "
+            "so animals may be missing. Raise max_detections or the confidence."
+        )
+
 
 @functools.lru_cache(maxsize=64)
 def anchor_table(canvas_hw: tuple[int, int], strides: tuple[int, ...]) -> tuple[Floats, Floats]:
