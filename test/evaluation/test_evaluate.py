@@ -8,11 +8,13 @@ from dataclasses import replace
 import pytest
 from support import CLASSES, command, write_yolo
 
+from uw_perception import Detections, evaluation
 from uw_perception.messages.detections import detections_message, label_info_message
 from uw_perception.messages.images import image_message
 from uw_perception.messages.layouts import make_header
 from uw_perception.outputs.bag import bag_file
 from uw_perception.sources.any_source import open_source
+from uw_perception.sources.synthetic import SyntheticDive
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +76,13 @@ def test_unlabelled_frames_other_names_and_the_exit_status(dataset, evaluate, tm
     assert list(evaluate(copy, "--classes", "scallop", "--min-map50", 0.5)["classes"]) == ["scallop"]
 
 
+def test_a_crowd_is_scored_whole(evaluate, tmp_path):
+    crowd = SyntheticDive(1, (1280, 1280), spacing=50, occupied=1, smallest=0.73)
+    metrics = evaluate(write_yolo(tmp_path / "crowd", crowd, [0]), "--image-size", 1280)
+    for row in (metrics["classes"]["echinus"], metrics["classes"]["starfish"]):
+        assert row["boxes"] > 140 and min(row["recall"], row["ap50"]) > 0.95
+
+
 def test_comparison_and_degradation(dataset, evaluate, tmp_path):
     metrics = evaluate(dataset, "--model", "dsw-yolov8n", "--model", "yolov8n", "--degrade")
     first, second = metrics["models"]
@@ -115,6 +124,23 @@ def test_recorded_detections_by_name_or_index(dive, evaluate, tmp_path):
         metrics = evaluate(*words, *topic)
         assert (metrics["map50"], metrics["recall"], metrics["missed_frames"]) == (pytest.approx(51 / 101), 0.5, 5)
         assert re.search("5 of 10 frames.*lowest recorded score is 0.60", " ".join(metrics["notes"]))
+
+
+@pytest.mark.parametrize("dropped", [(), (0, 4, 5)])
+@pytest.mark.parametrize(
+    "stamps", [[0] * 8, [7] * 8, [1, 1, 2, 2, 3, 3, 4, 4], [1, 2, 3, 4] * 2], ids=["zero", "stuck", "coarse", "looped"]
+)
+def test_recorded_detections_find_their_frames_whatever_the_stamps(stamps, dropped, dive, tmp_path):
+    with bag_file(tmp_path / "bag") as add:
+        for index, stamp in enumerate(stamps):
+            header, recorded = make_header(stamp * 10**9, ""), 10**18 + index * 10**8
+            only_here = Detections.from_labels([[40 * index, 0, 40 * index + 30, 30]], ["echinus"])
+            add("/camera/image", recorded, image_message(dive.image(0), header))
+            add("/camera/ground_truth", recorded, detections_message(only_here, header))
+            if index not in dropped:
+                add("/camera/detections", recorded + 4 * 10**7, detections_message(only_here, header))
+    result = evaluation.evaluate(tmp_path / "bag", detections=["/camera/detections"])
+    assert (result.frames, result.models[0].precision, result.models[0].recall) == (8, 1, 1 - len(dropped) / 8)
 
 
 def test_the_live_node_scores_the_same_and_drops_count_as_misses(ros, bag, evaluate):

@@ -1,5 +1,6 @@
 import contextlib
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.discovery import open_ground_truth
 from uw_perception.evaluation import coco_scorer
 from uw_perception.evaluation.metrics import difference, draw_blocks, mean_ap, resampled_map, score
-from uw_perception.evaluation.runs import EvaluationPass, Run, ScoredFrame, run_model
+from uw_perception.evaluation.runs import SCORING, EvaluationPass, Run, ScoredFrame, run_model
 from uw_perception.sources.any_source import open_source
 
 NAMES = ("a", "b", "c")
@@ -52,7 +53,7 @@ def generated(seed, count=40):
     return frames
 
 
-def pycocotools_scores(frames):
+def pycocotools_scores(frames, limit=100):
     def rows(part):
         for number, one in enumerate(frames):
             boxes = getattr(one, part)
@@ -72,22 +73,24 @@ def pycocotools_scores(frames):
             "annotations": [row | {"id": number} for number, row in enumerate([*rows("truth"), *rows("crowds")], 1)],
         }
         truth.createIndex()
-        evaluator = COCOeval(truth, truth.loadRes(list(rows("found"))), "bbox")
+        evaluator = COCOeval(truth, truth.loadRes(list(rows("ranked"))), "bbox")
+        evaluator.params.maxDets = [limit]
         evaluator.evaluate()
         evaluator.accumulate()
-        evaluator.summarize()
     return evaluator
 
 
-def assert_equals_pycocotools(frames):
-    ours, theirs = scored(frames).summary, pycocotools_scores(frames)
+def assert_equals_pycocotools(frames, limit=100):
+    """mAP must be COCO's at this limit on a class's boxes, and the figures at the confidence must know no limit."""
+    scores, theirs = scored(frames), pycocotools_scores(frames, limit)
+    ours, table = scores.summary, np.ma.masked_less(theirs.eval["precision"][..., -1], 0)
 
     def filled(values):
         return [-1 if value is None else value for value in values]
 
     np.testing.assert_allclose(
-        filled([ours["map50_95"], ours["map50"], *ours["ap_by_size"].values()]),
-        theirs.stats[[0, 1, 3, 4, 5]],
+        filled([ours["map50"], ours["map50_95"], *ours["ap_by_size"].values()]),
+        [table[0, ..., 0].mean(), *table.mean((0, 1, 2)).filled(-1)],
         atol=1e-6,
     )
     by_class = theirs.eval["precision"][..., 0, -1]
@@ -95,11 +98,20 @@ def assert_equals_pycocotools(frames):
     np.testing.assert_allclose(
         filled(row["ap50_95"] for row in ours["classes"].values()), by_class.mean((0, 1)), atol=1e-6
     )
-    cells = [cell for cell in theirs.evalImgs if cell and cell["aRng"] == theirs.params.areaRng[0]]
-    counted = [(np.array(cell["dtScores"]) > 0.25) & ~cell["dtIgnore"][0].astype(bool) for cell in cells]
-    hits = sum(np.count_nonzero(cell["dtMatches"][0][mask]) for cell, mask in zip(cells, counted, strict=True))
-    assert ours["precision"] == pytest.approx(hits / sum(mask.sum() for mask in counted))
-    assert ours["recall"] == pytest.approx(hits / sum(len(one.truth) for one in frames))
+    theirs = pycocotools_scores([replace(one, found=one.published_above(0.25), limit=None) for one in frames], 10**9)
+    hits, false = np.zeros((2, len(frames), len(ours["classes"])), int)
+    for cell in theirs.evalImgs:
+        if cell and cell["aRng"] == theirs.params.areaRng[0]:
+            matched = cell["dtMatches"][0][~cell["dtIgnore"][0].astype(bool)] > 0
+            place = cell["image_id"], cell["category_id"]
+            hits[place], false[place] = matched.sum(), (~matched).sum()
+    objects = np.array([len(one.truth) for one in frames])
+    assert ours["precision"] == pytest.approx(hits.sum() / (hits + false).sum())
+    assert ours["recall"] == pytest.approx(hits.sum() / objects.sum())
+    assert (scores.false.tolist(), scores.misses.tolist()) == (false.sum(1).tolist(), (objects - hits.sum(1)).tolist())
+    assert scores.confusion.diagonal()[:-1].tolist() == hits.sum(0).tolist()
+    assert scores.confusion[:, :-1].sum(0).tolist() == (hits + false).sum(0).tolist()
+    assert scores.confusion[:-1].sum() == objects.sum()
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -107,10 +119,42 @@ def test_generated_cases_equal_pycocotools(seed):
     assert_equals_pycocotools(generated(seed, 40 if seed else 600))
 
 
+def shoal(seed, objects):
+    """A frame whose animals overlap, with second boxes, strays, tied scores and two crowd regions."""
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 25 * objects**0.5, (objects, 2))
+    xyxy = np.hstack([corners, corners + rng.uniform(15, 50, corners.shape)])
+    truth = Detections.of(xyxy, rng.random(objects) < 0.2, NAMES)
+    copies = truth[rng.integers(0, objects, 2 * objects)]
+    class_ids = np.where(rng.random(len(copies)) < 0.9, copies.class_ids, 1)
+    found = Detections.of(copies.xyxy + rng.normal(0, 3, (len(copies), 4)), class_ids, NAMES, copies.scores)
+    found = replace(found, scores=rng.random(len(found), np.float32).round(1 + seed % 3 * 2))
+    crowds = Detections.of([[0, 0, 150, 150], [100, 50, 300, 120]], [0, 1], NAMES)
+    return frame(seed, truth, found[(found.xyxy[:, 2:] > found.xyxy[:, :2]).all(1)], crowds)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_crowded_frames_equal_pycocotools_without_its_limit(seed):
+    frames = [shoal(seed, 270), *generated(seed, 6), shoal(seed + 3, 120), replace(shoal(seed, 110), found=NONE)]
+    assert_equals_pycocotools(frames, 10**9)
+    assert scored(frames).summary["map_boxes_per_class"] is None
+    (whole,) = resampled_map(coco_scorer.matches(frames), np.ones((1, 3)))
+    np.testing.assert_allclose(whole, list(mean_ap(coco_scorer.precision_table(frames)).values()), atol=1e-9)
+
+
+def test_the_fullest_label_gets_its_exact_scores():
+    corners = 20.0 * np.stack(np.divmod(np.arange(10_500), 100), 1)
+    grid = Detections.of(np.hstack([corners, corners + 16]), np.zeros(10_500), NAMES, np.linspace(0.9, 0.3, 10_500))
+    result = scored([frame(0, grid[:10_000], grid[np.r_[:8900, 10_000:10_500]])])
+    figures = [result.summary[key] for key in ("precision", "recall", "map50", "map50_95", "best_f1")]
+    assert figures == pytest.approx([8900 / 9400, 0.89, 90 / 101, 90 / 101, 2 * 8900 / 18_900])
+    assert result.confusion[[0, 0, 3], [0, 3, 0]].tolist() == [8900, 1100, 500]
+
+
 def test_a_real_case_equals_pycocotools(data):
     truth = open_ground_truth(open_source(data / "labels/voc-ruie"))
     run = run_model(
-        Detector.load(confidence=0.001),
+        Detector.load(**SCORING),
         EvaluationPass(truth, ClassMatch(truth.names, {"urchin": "echinus"}, ["echinus"])),
     )
     assert_equals_pycocotools(run.frames)

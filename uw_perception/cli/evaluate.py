@@ -1,11 +1,13 @@
 """Score a detector on labelled footage: mAP with intervals, and a report. Only --live needs ROS.
 
 Ground truth is a Detection2DArray topic in the bag, or YOLO, Pascal VOC or COCO labels. A dataset gives its valid
-split unless --split says otherwise. DIR gets metrics.json, detections.json and report.html.
+split unless --split says otherwise. DIR gets metrics.json, detections.json and report.html. Footage with no
+animals needs only --empty, and gives the false boxes a frame and a minute.
 
   uw-perception evaluate dive_bag --labels labels/ --out results
   uw-perception evaluate dataset/ --model dsw-yolov8n --model yolov8-mu --degrade --out results
   uw-perception evaluate dive_bag --detections /camera/detections --out results
+  uw-perception evaluate open_water.mkv --empty --out results
   uw-perception evaluate dive_bag --live --rate 30 --min-map50 0.7 --out results
 """
 
@@ -17,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from uw_perception.cli import arguments as shared
-from uw_perception.cli.terminal import progress
+from uw_perception.cli.terminal import counted, progress
 from uw_perception.core import defaults
 from uw_perception.core.errors import ConfigError
 from uw_perception.ros.dds import go_private
@@ -36,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_overwrite(parser, "the default for this command")
     shared.add_merge(parser)
     shared.add_labels(parser)
+    parser.add_argument(
+        "--empty", action="store_true", help="SOURCE shows no animals, so it needs no labels and every box is false"
+    )
     shared.add_class_map(parser)
     shared.add_node_options(parser, "classes")
     shared.add_model(
@@ -68,6 +73,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _false_boxes(empty: Mapping[str, Any]) -> str:
+    from uw_perception.outputs.reports import rate
+
+    text = f"false boxes on {counted(empty['frames'], 'empty frame')}: {empty['false_boxes']}"
+    text += f", {rate(empty['false_boxes_per_frame'])} per frame"
+    if empty["false_boxes_per_minute"] is not None:
+        text += f", {rate(empty['false_boxes_per_minute'])} per minute"
+    classes = ", ".join(f"{count} {name}" for name, count in empty["classes"].items())
+    return text + (f" ({classes})" if classes else "")
+
+
 def _print(metrics: Mapping[str, Any], already_shown: int) -> None:
     from uw_perception.outputs.reports import percent
 
@@ -76,14 +92,20 @@ def _print(metrics: Mapping[str, Any], already_shown: int) -> None:
         texts = [percent(row[key]) + (f" ({span})" if span else "") for key, span in spans.items()]
         return f"mAP50 {texts[0]}, mAP50-95 {texts[1]}"
 
-    print(f"{metrics['source']}: {metrics['frames']} frames, scored as {metrics['scorer']}; 95% intervals in brackets")
+    has_map = metrics["map50"] is not None
+    scorer = f"scored as {metrics['scorer']}; 95% intervals in brackets" if has_map else "with no animals to find"
+    print(f"{metrics['source']}: {counted(metrics['frames'], 'frame')}, {scorer}")
     for model in metrics["models"]:
-        print(f"\n{model['name']}: {ranged(model)}")
+        print(f"\n{model['name']}: {ranged(model) if has_map else 'no mAP'}")
         if live := model.get("live"):
             print(
                 f"  at {live['rate_hz']:.1f} Hz: median latency {live['latency_median_ms']:.1f} ms, "
                 f"{live['drop_rate']:.1%} dropped"
             )
+        if model["empty_frames"]["frames"]:
+            print(f"  {_false_boxes(model['empty_frames'])}")
+        if not has_map:
+            continue
         print(f"  {'class':<20}{'boxes':>7}{'AP50':>7}{'AP50-95':>9}{'precision':>11}{'recall':>8}")
         for name, row in model["classes"].items():
             cells = (
@@ -101,8 +123,10 @@ def _print(metrics: Mapping[str, Any], already_shown: int) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.rate is not None and not arguments.live:
         raise ConfigError("--rate sets the speed of --live. Add --live, or leave it out.")
+    if arguments.empty and arguments.min_map50 is not None:
+        raise ConfigError("Footage with no animals has no mAP, so --min-map50 cannot go with --empty. Leave one out.")
     options = shared.given(arguments, "detections", "labels", "truth_topic", "match", "classes", "confidence", "merge")
-    options |= shared.given(arguments, "degrade", *defaults.RUNTIME) | {"class_map": dict(arguments.class_map)}
+    options |= shared.given(arguments, "degrade", "empty", *defaults.RUNTIME) | {"class_map": dict(arguments.class_map)}
     if arguments.live:
         go_private()
         from uw_perception.ros.tools.live_scoring import LiveNode
@@ -117,7 +141,12 @@ def run(arguments: argparse.Namespace) -> int:
         result = evaluate(source, arguments.out, models=models, on_frame=bar.update, **options)
     _print(result.metrics, len(source.notes))
     print(f"The report is {arguments.out / 'report.html'}")
-    failing = [model for model in result.models if model.map50 < (arguments.min_map50 or 0)]
+    if arguments.min_map50 is None:
+        return 0
+    failing = [model for model in result.models if model.map50 is None or model.map50 < arguments.min_map50]
     for model in failing:
-        print(f"FAILED: {model.name} has mAP50 {model.map50:.4f}, below {arguments.min_map50}")
+        if model.map50 is None:
+            print(f"FAILED: {model.name} has no mAP50 to hold to --min-map50, as no object is labelled")
+        else:
+            print(f"FAILED: {model.name} has mAP50 {model.map50:.4f}, below {arguments.min_map50}")
     return 1 if failing else 0

@@ -9,8 +9,9 @@ from typing import Any
 
 from uw_perception.core.frames import Frame, Picture
 from uw_perception.evaluation.coco_scorer import precision_table
+from uw_perception.evaluation.empty_frames import EmptyFrames
 from uw_perception.evaluation.metrics import Scores, mean_ap
-from uw_perception.evaluation.runs import EvaluationPass, run_model
+from uw_perception.evaluation.runs import EvaluationPass, Run, run_model
 from uw_perception.imaging.annotation import resized
 from uw_perception.imaging.water import submerge_image
 from uw_perception.inference.detector import Detector
@@ -35,13 +36,20 @@ def _degraded(water: dict[str, float], image_size: int, frame: Frame) -> Frame:
 def sweep(
     detector: Detector, clear: Scores, new_pairing: Callable[[], EvaluationPass]
 ) -> dict[str, list[dict[str, Any]]]:
-    """For each effect, the mAP at each of its levels. `clear` has the scores of the unaltered frames."""
-    result = {}
+    """For each effect, the mAP and the false boxes on an empty frame at each of its levels.
+
+    `clear` has the scores of the unaltered frames.
+    """
+    merge = clear.summary["merged"] and clear.summary["empty_frames"]["frames"] > 0  # mAP has no use for it
+
+    def point(level: float, run: Run) -> dict[str, Any]:
+        false = EmptyFrames.of(run, clear.summary["confidence"]).false_boxes_per_frame
+        return {"level": level, **mean_ap(precision_table(run.frames)), "false_boxes_per_empty_frame": false}
+
+    result, first = {}, point(0.0, clear.run)
     for effect, (argument, _, levels) in EFFECTS.items():
-        result[effect] = [{"level": 0.0, "map50": clear.summary["map50"], "map50_95": clear.summary["map50_95"]}]
+        result[effect] = [first]
         for level in levels:
-            run = run_model(
-                detector, new_pairing(), functools.partial(_degraded, {argument: level}, detector.image_size)
-            )
-            result[effect].append({"level": level, **mean_ap(precision_table(run.frames))})
+            alter = functools.partial(_degraded, {argument: level}, detector.image_size)
+            result[effect].append(point(level, run_model(detector, new_pairing(), alter, merge=merge)))
     return result

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.core.detections import box_iou
+from uw_perception.core.detections import Detections, box_areas
 from uw_perception.core.frames import NANOSECONDS
+from uw_perception.core.overlaps import overlaps, pairs_above
 from uw_perception.evaluation import coco_scorer
 from uw_perception.evaluation.coco_scorer import Matches
-from uw_perception.evaluation.runs import Run, ScoredFrame
+from uw_perception.evaluation.empty_frames import EmptyFrames
+from uw_perception.evaluation.runs import COCO_PER_CLASS, Run, ScoredFrame
 
 RESAMPLES = 400
 MIN_BLOCKS, MAX_BLOCKS = 5, 50
@@ -22,6 +24,7 @@ BLOCK_SECONDS = 5
 _RECALLS = np.linspace(0, 1, 101)
 _AT_ONCE = 25
 FEW_BOXES = 50
+_NO_MATCHES = np.empty(0), np.empty(0, bool), np.empty(0, bool)
 
 
 def block_count(frames: int, seconds: float | None) -> int:
@@ -102,9 +105,8 @@ def mean_ap(table: NDArray[np.float64]) -> dict[str, Any]:
 
 def _operating_point(classes: Sequence[Matches], confidence: float) -> dict[str, Any]:
     """Precision and recall at IoU 0.5 above `confidence`, and the threshold at which F1 is highest."""
-    scores, hits, false = (
-        np.concatenate(column) for column in zip(*((m.scores, m.hits[0], m.false[0]) for m in classes), strict=True)
-    )
+    columns = zip(_NO_MATCHES, *((m.scores, m.hits[0], m.false[0]) for m in classes), strict=True)
+    scores, hits, false = map(np.concatenate, columns)
     objects, above = sum(int(match.objects.sum()) for match in classes), scores > confidence
     right, wrong = int(hits[above].sum()), int(false[above].sum())
     result = {
@@ -121,25 +123,35 @@ def _operating_point(classes: Sequence[Matches], confidence: float) -> dict[str,
     return result | {"best_f1": float(f1[best]), "best_f1_threshold": float(ranked[best] + next_score) / 2}
 
 
+def _in_crowds(found: Detections, crowds: Detections) -> NDArray[np.bool_]:
+    """Which boxes lie half or more in a crowd of their class."""
+    inside, areas = np.zeros(len(found), bool), box_areas(found.xyxy)
+    for rows, crowd, shared in overlaps(found.xyxy, crowds.xyxy) if len(crowds) else ():
+        inside[rows[(shared >= 0.5 * areas[rows]) & (found.class_ids[rows] == crowds.class_ids[crowd])]] = True
+    return inside
+
+
 def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArray[np.intp]:
     """Count the published boxes above `confidence` by true and by detected class.
 
-    Each detection, best first, takes the free object that it overlaps most, of its own class if it can.
+    Each detection, best first, takes the free object that it overlaps most, of its own class if it can. One that
+    finds none of its class in a crowd of that class is neither right nor wrong.
     """
     background = len(frames[0].truth.names)
     matrix = np.zeros((background + 1, background + 1), np.intp)
     for frame in frames:
         found = frame.published_above(confidence)
-        found = found[np.argsort(-found.scores, kind="stable")]
-        ious, true_ids = box_iou(found.xyxy, frame.truth.xyxy), frame.truth.class_ids
+        found, true_ids = found[np.argsort(-found.scores, kind="stable")], frame.truth.class_ids
+        rows, objects, ious = pairs_above(found.xyxy, frame.truth.xyxy, 0.5)
+        confused, excused = found.class_ids[rows] != true_ids[objects], _in_crowds(found, frame.crowds)
+        order = np.lexsort((-objects, -ious, rows, confused))  # of two equal overlaps, COCO takes the later object
+        order = order[~(confused & excused[rows])[order]]
         free, placed = np.ones(len(true_ids), bool), np.zeros(len(found), bool)
-        for allowed in (found.class_ids[:, None] == true_ids, True):
-            usable = ious * (ious >= 0.5) * allowed
-            for row in np.flatnonzero(usable.any(1) & ~placed):
-                if (overlaps := usable[row] * free).any():
-                    free[overlaps.argmax()], placed[row] = False, True
-                    matrix[true_ids[overlaps.argmax()], found.class_ids[row]] += 1
-        np.add.at(matrix[background], found.class_ids[~placed], 1)
+        for row, taken in zip(rows[order].tolist(), objects[order].tolist(), strict=True):
+            if free[taken] and not placed[row]:
+                free[taken], placed[row] = False, True
+                matrix[true_ids[taken], found.class_ids[row]] += 1
+        np.add.at(matrix[background], found.class_ids[~placed & ~excused], 1)
         np.add.at(matrix[:, background], true_ids[free], 1)
     return matrix
 
@@ -147,17 +159,20 @@ def confusion_matrix(frames: Sequence[ScoredFrame], confidence: float) -> NDArra
 def score(run: Run, *, confidence: float, timed: bool) -> Scores:
     """Work out every figure of a run.
 
-    Average precision counts every box, as COCO does. The other figures count those that the node would publish.
+    Average precision counts unmerged boxes, as COCO does. The other figures count all that the node would publish.
     """
     frames, names = run.frames, run.frames[0].truth.names
-    table, classes = coco_scorer.precision_table(frames), coco_scorer.matches(frames)
+    table, classes = coco_scorer.precision_table(frames), coco_scorer.published_matches(frames)
     blocks = block_count(len(frames), (frames[-1].time_ns - frames[0].time_ns) / NANOSECONDS if timed else None)
-    resamples = resampled_map(classes, draw_blocks(blocks)) if blocks >= MIN_BLOCKS else None
-    if any("distinct" in frame.found.data for frame in frames):
-        classes = coco_scorer.matches([replace(frame, found=frame.published) for frame in frames])
-    notes = list(run.notes)
-    if max(match.objects.max() for match in classes) > coco_scorer.MAX_PER_CLASS:
-        notes.append(f"Some frames have over {coco_scorer.MAX_PER_CLASS} objects of a class; COCO credits no more.")
+    resamples, notes, unlimited = None, list(run.notes), coco_scorer.is_unlimited(frames)
+    if not run.has_objects:
+        notes.append("No frame has an object of the scored classes, so there is no mAP or recall.")
+    elif blocks >= MIN_BLOCKS:
+        resamples = resampled_map(coco_scorer.matches(frames), draw_blocks(blocks))
+    if unlimited:
+        notes.append(
+            f"Some frames are crowded, so mAP is not held to COCO's {COCO_PER_CLASS} boxes of a class a frame."
+        )
     per_class = {
         name: {
             "boxes": (boxes := int(match.objects.sum())),
@@ -175,9 +190,12 @@ def score(run: Run, *, confidence: float, timed: bool) -> Scores:
         "map50_interval": interval(resamples, 0),
         "map50_95_interval": interval(resamples, 1),
         "blocks": blocks,
+        "map_boxes_per_class": None if unlimited else COCO_PER_CLASS,
         "ap_by_size": {size: _mean(table[..., index]) for index, size in enumerate(coco_scorer.SIZES, 1)},
         "confidence": confidence,
         **_operating_point(classes, confidence),
+        "merged": any("distinct" in frame.found.data for frame in frames),
+        "empty_frames": asdict(EmptyFrames.of(run, confidence)),
         "classes": per_class,
         **run.details,
         "notes": notes,
@@ -185,9 +203,9 @@ def score(run: Run, *, confidence: float, timed: bool) -> Scores:
 
     def per_frame(flags: str) -> Any:
         chosen = (m.frames[getattr(m, flags)[0] & (m.scores > confidence)] for m in classes)
-        return np.bincount(np.concatenate(list(chosen)), minlength=len(frames))
+        return np.bincount(np.concatenate([np.empty(0, np.intp), *chosen]), minlength=len(frames))
 
-    misses = sum(match.objects for match in classes) - per_frame("hits")
+    misses = np.array([len(frame.truth) for frame in frames]) - per_frame("hits")
     return Scores(
         run, summary, table[0, ..., 0], misses, per_frame("false"), confusion_matrix(frames, confidence), resamples
     )

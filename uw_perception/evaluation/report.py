@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uw_perception.core.frames import NANOSECONDS, Frame
+from uw_perception.core.frames import NANOSECONDS, Picture
 from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.evaluation.coco_scorer import SCORER
 from uw_perception.evaluation.degradation import EFFECTS
 from uw_perception.evaluation.metrics import FEW_BOXES, Scores, difference
 from uw_perception.imaging.annotation import annotate
 from uw_perception.outputs.coco import coco_file
-from uw_perception.outputs.reports import chart, jpeg_uri, legend, write_page
+from uw_perception.outputs.reports import chart, jpeg_uri, legend, pictures_again, write_page
 from uw_perception.sources.source import Source
 
 MAX_CLASSES = 12
@@ -84,24 +84,27 @@ def time_line(scores: Scores, timed: bool) -> str:
         )
         for (label, values), colour in zip(series.items(), ("#c9d6dd", "C3", "C0"), strict=True):
             means = np.histogram(places, edges, weights=np.asarray(values))[0] / np.where(counts, counts, np.nan)
-            axes.stairs(means, edges, label=label, color=colour, fill=label == "labelled objects")
+            if scores.run.has_objects or values is scores.false:
+                axes.stairs(means, edges, label=label, color=colour, fill=label == "labelled objects")
         axes.margins(x=0)
         axes.legend(ncol=3, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
         return figure.uri()
 
 
 def degradation(all_scores: Sequence[Scores]) -> str:
-    """Each detector's scores in worse and worse water, as an image URI."""
+    """Each detector's mAP50 in worse and worse water, or its false boxes if there is no mAP, as an image URI."""
+    has_map = all_scores[0].run.has_objects
     with chart(10.6, 3) as figure:
         for axes, (effect, (_, unit, _)) in zip(
             figure.subplots(1, len(EFFECTS), sharey=True), EFFECTS.items(), strict=True
         ):
             for scores in all_scores:
                 points = scores.summary["degradation"][effect]
-                axes.plot([point["level"] for point in points], [100 * point["map50"] for point in points], marker="o")
-            axes.set(xlabel=f"{effect.capitalize()} ({unit})", ylim=(0, 100))
-        figure.axes[0].set_ylabel("mAP50")
-        legend(figure.axes[0], [scores.run.name for scores in all_scores])
+                values = [100 * point["map50"] if has_map else point["false_boxes_per_empty_frame"] for point in points]
+                axes.plot([point["level"] for point in points], values, marker="o", clip_on=False)
+            axes.set_xlabel(f"{effect.capitalize()} ({unit})")
+        figure.axes[0].set(ylabel="mAP50" if has_map else "False boxes a frame", ylim=(0, 100 if has_map else None))
+        legend(figure.axes[0], [scores.run.name for scores in all_scores], "lower left" if has_map else "best")
         return figure.uri()
 
 
@@ -113,11 +116,12 @@ def _worst(scores: Scores) -> list[int]:
     return sorted((peak for peak in peaks if errors[peak]), key=lambda peak: -errors[peak])[:WORST_FRAMES]
 
 
-def _gallery(scores: Scores, frames: dict[int, Frame]) -> list[dict[str, Any]]:
+def _gallery(scores: Scores, pictures: dict[int, Picture]) -> list[dict[str, Any]]:
     items = []
     for position in _worst(scores):
         scored = scores.run.frames[position]
-        picture = frames[scored.index].load(_PICTURE_SIZE)
+        if (picture := pictures.get(scored.index)) is None:
+            continue
         image = annotate(picture, scored.truth, _PICTURE_SIZE, enlarge=True, colour=_TRUTH_COLOUR, as_truth=True)
         confident = scored.published_above(scores.summary["confidence"])
         confident.draw_on(image, scored.size_wh, colour=_FOUND_COLOUR)
@@ -146,7 +150,7 @@ def summarise(truth: GroundTruth, all_scores: Sequence[Scores]) -> dict[str, Any
         "unlabelled_frames": truth.unlabelled,
         "notes": list(dict.fromkeys(notes)),
         "models": [scores.summary for scores in all_scores],
-        "differences": [difference(first, other) for other in others],
+        "differences": [difference(first, other) for other in others if first.run.has_objects],
     }
 
 
@@ -157,25 +161,27 @@ def result_names(detectors: int) -> list[str]:
 
 
 def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], metrics: dict[str, Any]) -> None:
-    """Write the `result_names` into an empty folder."""
-    (folder / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+    """Write the `result_names` into an empty folder. What the source notes meanwhile is added to `metrics`."""
     for name, scores in zip(result_names(len(all_scores)), all_scores, strict=False):
         with coco_file(folder / name, scores.run.frames[0].truth.names) as add:
             for frame in scores.run.frames:
-                add(frame.index, frame.name, frame.stamp_ns, frame.size_wh, frame.found)
-    worst = [scores.run.frames[position] for scores in all_scores for position in _worst(scores)]
-    frames = {frame.index: frame for frame in source.fetch({frame.index: frame.stamp_ns for frame in worst})}
+                add(frame.index, frame.name, frame.stamp_ns, frame.size_wh, frame.ranked)
+    worst = {scores.run.frames[position].index for scores in all_scores for position in _worst(scores)}
+    pictures = dict(pictures_again(source, worst, _PICTURE_SIZE))
     sections = [
         {
             **scores.summary,
-            "curves": precision_recall(scores),
-            "confusion": confusion(scores),
+            "curves": precision_recall(scores) if scores.run.has_objects else None,
+            "confusion": confusion(scores) if scores.run.has_objects else None,
             "time_line": time_line(scores, source.timed),
-            "gallery": _gallery(scores, frames),
+            "gallery": _gallery(scores, pictures),
+            "errors": int(scores.misses.sum() + scores.false.sum()),
         }
         for scores in all_scores
     ]
     fall = degradation(all_scores) if all("degradation" in one.summary for one in all_scores) else None
+    metrics["notes"] = list(dict.fromkeys([*source.notes, *metrics["notes"]]))
+    (folder / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n")
     write_page(
         folder / "report.html",
         "evaluation.html",

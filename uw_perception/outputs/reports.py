@@ -5,8 +5,9 @@ from __future__ import annotations
 import base64
 import contextlib
 import io
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from uw_perception import __version__
-from uw_perception.core.frames import Image
+from uw_perception.core.errors import FrameError, SourceError
+from uw_perception.core.frames import Image, Picture
 from uw_perception.imaging.codecs import encode_jpeg
+from uw_perception.sources.source import Source
 
 _STYLE: Any = {
     "text.parse_math": False,  # a class may be called "$5"
@@ -41,16 +44,43 @@ def jpeg_uri(image: Image) -> str:
     return data_uri("image/jpeg", encode_jpeg(image, 82))
 
 
+def pictures_again(source: Source, indices: Collection[int], long_side: int) -> Iterator[tuple[int, Picture]]:
+    """Read some frames again for a report. One that can no longer be read is noted, as the results are still good."""
+    missing, cause = set(indices), ""
+    try:
+        for frame in source.fetch(indices) if indices else ():
+            try:
+                picture = frame.load(long_side)
+            except FrameError as error:
+                cause = str(error)
+            else:
+                missing.remove(frame.index)
+                yield frame.index, picture
+    except SourceError as error:
+        cause = str(error)
+    if missing:
+        source.note(
+            f"{source.name} could not be read again for {len(missing)} of the report's pictures. {cause}".strip()
+        )
+
+
 def percent(fraction: float | None) -> str:
     """A fraction as a percentage with one decimal, or a dash for None."""
     return "–" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def rate(value: float | None) -> str:
+    """A rate with three significant figures, or whole from 100, or a dash for None."""
+    if value is None:
+        return "–"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
     """Fill one of the `templates` with these values."""
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["percent"] = percent
+    environment.filters.update(percent=percent, rate=rate)
     path.write_text(environment.get_template(template).render(version=__version__, **values), "utf-8", "replace")
 
 

@@ -6,18 +6,19 @@ import itertools
 import logging
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from uw_perception.core.defaults import CONFIDENCE, SCORING_CONFIDENCE
+from uw_perception.core.defaults import CONFIDENCE
 from uw_perception.core.errors import BackendError
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap, score
 from uw_perception.evaluation.report import summarise, write_results
-from uw_perception.evaluation.runs import EvaluationPass, Run, run_model
+from uw_perception.evaluation.runs import SCORING, EvaluationPass, Run, run_model
 from uw_perception.inference.detector import Detector
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.networks.int8 import measure_ranges
@@ -34,10 +35,10 @@ _CALIBRATION_IMAGES = 128
 
 
 def _run(path: Path, dataset: Dataset, *, merge: bool = False, **options: Any) -> Run:
-    detector = Detector.load(path, confidence=SCORING_CONFIDENCE, **options)
-    return run_model(
-        detector, EvaluationPass(dataset.validation().truth(), ClassMatch(dataset.class_names)), merge=merge
-    )
+    detector = Detector.load(path, **SCORING, **options)
+    pairing = EvaluationPass(dataset.validation().truth(), ClassMatch(dataset.class_names))
+    # Only the labelled frames were stored, so the time from one to the next is not how long it lasts.
+    return replace(run_model(detector, pairing, merge=merge), seconds=None)
 
 
 def validate(path: Path, dataset: Dataset, device: str) -> dict[str, Any]:
