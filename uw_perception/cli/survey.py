@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-frames",
         type=shared.number(int, 1, 10**6),
-        default=MIN_FRAMES,
-        help=f"a track seen in fewer frames is a flicker (default: {MIN_FRAMES})",
+        help=f"a track seen in fewer frames is a flicker "
+        f"(default: {MIN_FRAMES}, or as many as last half a second if fewer)",
     )
     parser.add_argument(
         "--position-topic", metavar="TOPIC", help="the NavSatFix or Odometry topic, in a bag that has several"

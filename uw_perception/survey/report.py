@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception.core.frames import NANOSECONDS, Frame
+from uw_perception.core.frames import NANOSECONDS
 from uw_perception.imaging.annotation import annotate
-from uw_perception.outputs.reports import chart, data_uri, jpeg_uri, legend, write_page
+from uw_perception.outputs.reports import chart, data_uri, jpeg_uri, legend, pictures_again, write_page
 from uw_perception.outputs.tables import DETECTION_COLUMNS, csv_file, detection_rows
+from uw_perception.outputs.viame import frame_numbers, viame_file
 from uw_perception.sources.bags.navigation import Navigation
 from uw_perception.sources.source import Source
 from uw_perception.survey.counting import Census, ClassCount, FrameRef
 
-_VIAME_COLUMNS = (
-    "# 1: track id",
-    "2: time or image",
-    "3: frame",
-    "4: x1",
-    "5: y1",
-    "6: x2",
-    "7: y2",
-    "8: confidence",
-    "9: length",
-    "10: class",
-    "11: score",
-)
 _BINS, _MAX_LINES, _PICTURE_SIZE = 300, 10, 960
 
 
@@ -73,7 +61,8 @@ class SurveyWriter:
         return clock(self._seconds(moment)) if self._source.timed else moment.name
 
     def _place(self, moment: FrameRef) -> list[float | None]:
-        return self._positions.at(moment.time_ns) if self._positions else []
+        when = moment.time_ns if moment.recorded_ns is None else moment.recorded_ns
+        return self._positions.at(when) if self._positions else []
 
     def _caption(self, moment: FrameRef) -> str:
         place = [
@@ -89,18 +78,23 @@ class SurveyWriter:
 
     def _write_sightings(self, folder: Path) -> None:
         columns = [*DETECTION_COLUMNS, "individual", *self._place_columns]
+        fps, numbers = frame_numbers(self._source, self._times) if self._source.timed else (None, None)
+        if numbers is not None and (shared := np.count_nonzero(np.diff(numbers) == 0)):
+            self._source.note(
+                f"The frame rate varies, and DIVE shows {fps:.4g} frames a second, so in viame.csv {shared} frames "
+                "share the next one's number and boxes. detections.csv has every frame."
+            )
+        scores = {number: individual.score for number, individual in self._census.individuals.items()}
         with (
             csv_file(folder / "detections.csv", columns) as add,
-            csv_file(folder / "viame.csv", _VIAME_COLUMNS) as add_viame,
+            viame_file(folder / "viame.csv", fps, scores) as add_tracks,
         ):
-            for moment, everything, counted in self._census.sightings():
-                place, when = self._place(moment), self._when(moment)
+            for position, (moment, everything, counted) in enumerate(self._census.sightings()):
+                place = self._place(moment)
                 rows = detection_rows(moment.index, moment.stamp_ns, moment.name, everything)
                 for row, number in zip(rows, everything.ids, strict=True):
                     add([*row, number, *place])
-                rows = detection_rows(moment.index, moment.stamp_ns, moment.name, counted)
-                for (index, _, _, label, score, *xyxy), number in zip(rows, counted.ids, strict=True):
-                    add_viame([number, when, index, *xyxy, score, -1, label, score])
+                add_tracks(moment.index if numbers is None else int(numbers[position]), self._when(moment), counted)
 
     def _write_counts(self, folder: Path) -> None:
         columns = ["class", "individuals", "max_n", "max_n_seconds", "max_n_frame", *self._place_columns]
@@ -111,8 +105,16 @@ class SurveyWriter:
                     row += [round(self._seconds(moment), 3), moment.index, *self._place(moment)]
                 add(row + [None] * (len(columns) - len(row)))
 
-    def _section(self, class_id: int, count: ClassCount, frames: dict[int, Frame]) -> dict[str, Any]:
-        assert count.moment is not None and count.boxes is not None
+    def _max_n_pictures(self) -> Iterator[tuple[int, str]]:
+        """Each class that was seen, with its MaxN frame as an image URI."""
+        wanted = {count.moment.index for count in self.counts if count.moment}
+        for index, picture in pictures_again(self._source, wanted, _PICTURE_SIZE):
+            for class_id, count in enumerate(self.counts):
+                if count.moment and count.boxes and count.moment.index == index:
+                    yield class_id, jpeg_uri(annotate(picture, count.boxes, _PICTURE_SIZE, enlarge=True, ids_only=True))
+
+    def _section(self, class_id: int, count: ClassCount, picture: str | None) -> dict[str, Any]:
+        assert count.moment is not None
         individuals = [
             {
                 "id": number,
@@ -124,20 +126,18 @@ class SurveyWriter:
             for number, one in sorted(self._census.individuals.items())
             if one.class_id == class_id
         ]
-        picture = frames[count.moment.index].load(_PICTURE_SIZE)
-        image = annotate(picture, count.boxes, _PICTURE_SIZE, enlarge=True, ids_only=True)
         return {
             "name": self._census.names[class_id],
             "max_n": count.max_n,
             "caption": self._caption(count.moment),
-            "picture": jpeg_uri(image),
+            "picture": picture,
             "individuals": individuals,
         }
 
-    def write_report(self, folder: Path, detector: str, notes: Sequence[str]) -> None:
-        """Write `report.html`. `detector` says what did the counting."""
-        wanted = {count.moment.index: count.moment.stamp_ns for count in self.counts if count.moment}
-        frames = {frame.index: frame for frame in self._source.fetch(wanted)}
+    def write_report(self, folder: Path, detector: str, further_notes: Sequence[str]) -> list[str]:
+        """Write `report.html`, and return its notes, the source's first. `detector` says what did the counting."""
+        pictures = dict(self._max_n_pictures())
+        notes = list(dict.fromkeys([*self._source.notes, *further_notes]))
         write_page(
             folder / "report.html",
             "survey.html",
@@ -150,7 +150,10 @@ class SurveyWriter:
                 self._census.names, (self._times - self._times[0]) / NANOSECONDS, self._in_view, self._source.timed
             ),
             classes=[
-                self._section(class_id, count, frames) for class_id, count in enumerate(self.counts) if count.moment
+                self._section(class_id, count, pictures.get(class_id))
+                for class_id, count in enumerate(self.counts)
+                if count.moment
             ],
             unseen=[name for name, count in zip(self._census.names, self.counts, strict=True) if not count.moment],
         )
+        return notes

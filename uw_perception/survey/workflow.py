@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from uw_perception.core.defaults import MIN_FRAMES
 from uw_perception.core.errors import ConfigError
 from uw_perception.inference.detector import Detector
 from uw_perception.pipeline.processor import FrameProcessor
@@ -38,7 +37,7 @@ def survey(
     *,
     detector: Detector | None = None,
     merge: bool = True,
-    min_frames: int = MIN_FRAMES,
+    min_frames: int | None = None,
     position_topic: str | None = None,
     overwrite: bool = False,
     on_frame: Callable[[], object] = lambda: None,
@@ -48,7 +47,8 @@ def survey(
     Args:
         detector: By default, the default model.
         merge: Keep one box for each animal.
-        min_frames: A track that is seen in fewer frames is not counted.
+        min_frames: A track that is seen in fewer frames is not counted. By default five, or fewer where frames are
+            so sparse that fewer last half a second.
         position_topic: The `NavSatFix` or `Odometry` topic, in a bag that has several.
         overwrite: Replace an earlier survey in `out`.
         on_frame: Called after each frame.
@@ -68,9 +68,9 @@ def survey(
         for frame, picture, found in output.until_stopped(processor.process_source(source)):
             census.add(frame, picture, found)
             on_frame()
-        notes = [*source.notes, *output.notes(census.frames)]
         writer = SurveyWriter(census, source, navigation)
         writer.write_tables(output.path)
-        writer.write_report(output.path, f"{detector.model.name} at confidence {detector.thresholds.confidence}", notes)
+        counter = f"{detector.model.name} at confidence {detector.thresholds.confidence}"
+        notes = writer.write_report(output.path, counter, [*detector.backend.problems, *output.notes(census.frames)])
     counts = dict(zip(census.names, writer.counts, strict=True))
     return SurveyResult(census.frames, counts, tuple(notes), Path(out, "report.html"))
