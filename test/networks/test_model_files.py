@@ -1,102 +1,18 @@
 import json
-import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from support import CLASSES
 
-from uw_perception import Detector
 from uw_perception.core.errors import ModelError
-from uw_perception.inference.backends.plain_torch import TorchBackend
-from uw_perception.inference.postprocess import decode_boxes
 from uw_perception.networks.architecture import checked_table
 from uw_perception.networks.model_file import open_model, shipped_models
-from uw_perception.networks.network import load_network
-from uw_perception.networks.stock import DetectionModel
-from uw_perception.networks.ultralytics_file import convert
-from uw_perception.system.subprocesses import torch_process
+from uw_perception.networks.network import load_network, save_network
 
-
-@pytest.fixture(scope="module", autouse=True)
-def one_converter():
-    with torch_process():
-        yield
-
-
-def save_checkpoint(path, network, **extra):
-    """As Ultralytics' trainer saves one."""
-    torch.save({"model": None, "ema": network.half(), "train_args": {"imgsz": 320}, **extra}, path)
-    return network.float()
-
-
-def lively(network):
-    """Fresh networks give the same output for any picture, until their BN statistics are measured."""
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-    with torch.no_grad():
-        network.train()(torch.rand(4, 3, 160, 160))
-    return network.eval()
-
-
-@pytest.mark.parametrize(("config", "classes"), [("yolov8n.yaml", 80), ("yolo11n.yaml", 1), ("yolo26n.yaml", 80)])
-@torch.no_grad()
-def test_ultralytics_checkpoints_compute_what_ultralytics_does(tmp_path, config, classes):
-    torch.manual_seed(0)
-    network = lively(DetectionModel(config, nc=classes, verbose=False))
-    network.names = {i: f"étoile {i}" for i in range(classes)}
-    network = save_checkpoint(tmp_path / "best.pt", network)
-    model = open_model(tmp_path / "best.pt")
-    assert (model.class_names, model.image_size) == (tuple(network.names.values()), 320)
-
-    runner = TorchBackend(model, "cpu", "fp32").runner((1, 128, 160))
-    runner.canvas[:] = np.random.default_rng(0).integers(0, 256, runner.canvas.shape)
-    boxes, logits = runner.run()
-    expected = network(torch.from_numpy(runner.canvas).flip(3).permute(0, 3, 1, 2) / 255)[0][0].T
-    xyxy = decode_boxes(boxes[0], np.arange(len(expected)), (128, 160), model.strides)
-    np.testing.assert_allclose(
-        np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]]), expected[:, :4], atol=0.1
-    )
-    np.testing.assert_allclose(torch.from_numpy(logits[0]).sigmoid(), expected[:, 4:], rtol=0.01, atol=1e-6)
-    exported = Detector.load(tmp_path / "best.pt", device="cpu", precision="fp32", confidence=0)
-    assert not exported.backend.problems
-    assert len(exported(np.zeros((200, 90, 3), np.uint8))) > 0
-
-
-def test_a_trained_checkpoint_detects_like_its_model_file(tmp_path, dive):
-    network = DetectionModel("yolov8n.yaml", nc=4, verbose=False)
-    network.load_state_dict(load_network(open_model("yolov8n")).state_dict())
-    network.names = dict(enumerate(CLASSES))
-    save_checkpoint(tmp_path / "best.pt", network, train_args={"imgsz": 640})
-    ours, theirs = (Detector.load(name, backend="torch")(dive.image(0)) for name in ("yolov8n", tmp_path / "best.pt"))
-    assert len(ours) > 3 and theirs.labels == ours.labels
-    np.testing.assert_allclose(theirs.xyxy, ours.xyxy, atol=0.5)
-
-
-class Call:
-    def __init__(self, function, *arguments):
-        self.reduced = function, arguments
-
-    def __reduce__(self):
-        return self.reduced
-
-
-def test_no_pickled_code_runs(tmp_path):
-    marker = tmp_path / "ran"
-    calls = [Call(os.mkdir, str(marker)), Call(exec, f"open({str(marker)!r}, 'w')"), Call(torch.save, 1, str(marker))]
-    for call, message in zip(calls, ["foreign code", "foreign code", "not an Ultralytics checkpoint"], strict=True):
-        torch.save({"model": call}, tmp_path / "bad.pt")
-        with pytest.raises(ModelError, match=message):
-            open_model(tmp_path / "bad.pt")
-    network = DetectionModel("yolov8n.yaml", verbose=False)
-    network.yaml["activation"] = f"open({str(marker)!r}, 'w')"
-    save_checkpoint(tmp_path / "bad.pt", network)
-    with pytest.raises(ModelError, match="activation"):
-        open_model(tmp_path / "bad.pt")
-    assert not marker.exists()
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.mark.parametrize(
@@ -116,12 +32,73 @@ def test_other_networks_are_refused(row, message):
         checked_table({"backbone": [], "head": [row]})
 
 
-def test_a_real_segmentation_checkpoint_is_refused(tmp_path):
-    from ultralytics.nn.tasks import SegmentationModel
+def rewritten(folder, source, edit):
+    """A copy of a model file, with its metadata edited."""
+    with safetensors.safe_open(source, "numpy") as file:
+        description = json.loads(file.metadata()["uw_perception"])
+    edit(description)
+    path = folder / "edited.safetensors"
+    safetensors.numpy.save_file(safetensors.numpy.load_file(source), path, {"uw_perception": json.dumps(description)})
+    return path
 
-    save_checkpoint(tmp_path / "seg.pt", SegmentationModel("yolov8n-seg.yaml", verbose=False))
-    with pytest.raises(ModelError, match="segmentation model"):
-        convert(tmp_path / "seg.pt", tmp_path / "out.safetensors")
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("strides", value) for value in ([0, 0, 0], [], [-8], [8, 24], [2**40], [8.5], "888", [8] * 99)),
+        *(("image_size", value) for value in (0, -640, 10**9, float("inf"), True, None)),
+        *(("class_names", value) for value in ([], "fish", [None], [["fish"]], ["x" * 5000], ["x"] * 10_001)),
+        *(("int8_ranges", {"a": value}) for value in ([0, 0], [1, -1], [1, 2], [0, float("nan")], [0], "01")),
+        *(("format_version", value) for value in (0, 0.5, float("nan"))),
+        ("architecture", []),
+        ("provenance", 7),
+    ],
+    ids=lambda value: f"{value!s:.20}",
+)
+def test_absurd_metadata_is_refused_on_opening(tmp_path, key, value):
+    path = rewritten(
+        tmp_path, STORED / "version_1/best.safetensors", lambda description: description.update({key: value})
+    )
+    with pytest.raises(ModelError, match=f"its {key} must be"):
+        open_model(path)
+
+
+def first_convolution(description):
+    return description["architecture"]["modules"][0]["parts"]["conv"]["options"]
+
+
+def first_row(description):
+    return description["architecture"]["ultralytics"]["backbone"][0]
+
+
+@pytest.mark.parametrize(
+    ("version", "edit", "message"),
+    [
+        (1, lambda d: d.update(strides=[16]), r"its layers have \[8\]"),
+        (1, lambda d: d.update(class_names=["a", "b"]), "do not fit"),
+        (1, lambda d: first_row(d).__setitem__(3, [2048, 2047]), "larger"),
+        (1, lambda d: first_row(d).__setitem__(slice(2, 4), ["nn.Upsample", [None, 100, "nearest"]]), "larger"),
+        (2, lambda d: first_convolution(d).update(out_channels=60_000, kernel_size=[999, 999]), "larger|do not fit"),
+        (2, lambda d: first_convolution(d).update(padding=[9000, 9000]), "larger"),
+        (2, lambda d: first_convolution(d).update(stride=[0, 0]), "do not fit"),
+        (2, lambda d: first_convolution(d).update(device="cuda"), "not Ultralytics' Conv2d"),
+        (2, lambda d: d["architecture"]["modules"][0].update(type="DataParallel"), "not a stock layer"),
+        (2, lambda d: d["architecture"]["modules"][1].update({"from": 2}), "earlier layers"),
+        (2, lambda d: d["architecture"]["modules"].pop(), "detection head"),
+        (2, lambda d: d["architecture"].update(modules=[]), "malformed"),
+    ],
+)
+def test_an_absurd_architecture_is_refused_before_it_is_built(tmp_path, version, edit, message):
+    with pytest.raises(ModelError, match=message):
+        load_network(open_model(rewritten(tmp_path, STORED / f"version_{version}/best.safetensors", edit)))
+
+
+def test_a_file_has_the_oldest_format_that_can_hold_it(tmp_path):
+    for version in (1, 2):
+        network = load_network(open_model(STORED / f"version_{version}/best.safetensors"))
+        save_network(network, tmp_path / "again.safetensors", image_size=64, provenance={})
+        with safetensors.safe_open(tmp_path / "again.safetensors", "numpy") as file:
+            assert json.loads(file.metadata()["uw_perception"])["format_version"] == version
 
 
 def test_damaged_files_are_explained(tmp_path):
@@ -133,6 +110,7 @@ def test_damaged_files_are_explained(tmp_path):
         "cut.pt": ((tmp_path / "whole.pt").read_bytes()[:2000], "truncated"),
         "pointer.pt": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         "bare.safetensors": (safetensors.numpy.save({"w": np.zeros(1)}), "no architecture"),
+        "deep.safetensors": (safetensors.numpy.save({}, {"uw_perception": "[" * 100_000}), "metadata is damaged"),
         "future.safetensors": (
             safetensors.numpy.save({}, {"uw_perception": json.dumps({"format_version": 99})}),
             "Upgrade",

@@ -3,18 +3,23 @@
     size: n
     blocks: {4: lark, 6: lark, 8: swin}
 
-A model converted from Ultralytics has its layer table under the single key `ultralytics` instead.
+A model that comes from an Ultralytics checkpoint has a `module_tree` under the single key `modules` instead. In files
+of format 1 it has Ultralytics' layer table, under the key `ultralytics`.
 """
 
 from __future__ import annotations
 
+import reprlib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from uw_perception.core.errors import ModelError
+from uw_perception.core.errors import ModelError, SourceError
+from uw_perception.networks.module_tree import checked_layers
 from uw_perception.system.files import share_dir
+from uw_perception.system.text import read_yaml
 
 Architecture = dict[str, Any]
 
@@ -39,20 +44,26 @@ _KEYS = ("activation", "scale", "scales", "depth_multiple", "width_multiple", "r
 MAX_LAYERS, MAX_REPEATS, MAX_ARGUMENT, MAX_MULTIPLE = 100, 12, 2048, 2
 
 
+def option_key(value: object) -> str:
+    """A name as the tables spell it, whether it was typed as the papers do (LarK, AdamW) or in full-width letters."""
+    return unicodedata.normalize("NFKC", str(value)).strip().lower()
+
+
 def checked(config: object) -> Architecture:
     """Validate `size` and `blocks`, and return them in canonical form."""
     if not isinstance(config, dict) or set(config) - {"size", "blocks"}:
-        raise ModelError(f"An architecture has only the keys 'size' and 'blocks', not {config!r:.200}.")
-    size, blocks = config.get("size", "n"), config.get("blocks") or {}
+        raise ModelError(f"An architecture has only the keys 'size' and 'blocks', not {reprlib.repr(config)}.")
+    size, blocks = option_key(config.get("size", "n")), config.get("blocks") or {}
     if size not in SIZES:
-        raise ModelError(f"Unknown size {size!r}; use {' or '.join(SIZES)}.")
+        raise ModelError(f"Unknown size {size!r:.80}; use {' or '.join(SIZES)}.")
     if not isinstance(blocks, dict):
         raise ModelError("'blocks' maps layer numbers to block names, such as {4: lark}.")
+    blocks = {str(layer): option_key(block) for layer, block in blocks.items()}
     for layer, block in blocks.items():
-        if str(block) not in BLOCK_LAYERS:
-            raise ModelError(f"Unknown block {block!r} in layer {layer}; use one of {', '.join(BLOCK_LAYERS)}.")
-        if str(layer) not in map(str, BLOCK_LAYERS[block]):
-            raise ModelError(f"A {block} block fits in layers {list(BLOCK_LAYERS[block])}, not in {layer}.")
+        if block not in BLOCK_LAYERS:
+            raise ModelError(f"Unknown block {block!r:.80} in layer {layer:.80}; use one of {', '.join(BLOCK_LAYERS)}.")
+        if layer not in map(str, BLOCK_LAYERS[block]):
+            raise ModelError(f"A {block} block fits in layers {list(BLOCK_LAYERS[block])}, not in {layer:.80}.")
     return {"size": size, "blocks": {int(layer): block for layer, block in blocks.items()}}
 
 
@@ -67,9 +78,11 @@ def load_architecture(name_or_path: str) -> Architecture:
     named = named_architectures()
     if name_or_path in named:
         return named[name_or_path]
+    if option_key(name_or_path) in named and not Path(name_or_path).is_file():
+        return named[option_key(name_or_path)]
     try:
-        return checked(yaml.safe_load(Path(name_or_path).read_bytes()))
-    except (OSError, yaml.YAMLError) as error:
+        return checked(read_yaml(Path(name_or_path), typed=True))
+    except (OSError, SourceError, ValueError) as error:
         raise ModelError(
             f"Cannot read the architecture ({error}). Give a YAML file or one of {', '.join(named)}."
         ) from error
@@ -79,11 +92,16 @@ def _plain(value: object) -> bool:
     return value in _WORDS if isinstance(value, str) else value is None or abs(float(value)) <= MAX_ARGUMENT  # type: ignore[arg-type]
 
 
-def _check_row(row: list[Any]) -> None:
-    _, repeats, layer, arguments = row
+def refuse_other_task(layer: str) -> None:
+    """Raise `ModelError` if this is the head of a network that does not detect boxes."""
     for head, task in _OTHER_TASKS.items():
         if head in layer:
             raise ModelError(f"it is a {task} model. Use a detection model.")
+
+
+def _check_row(row: list[Any]) -> None:
+    _, repeats, layer, arguments = row
+    refuse_other_task(layer)
     if layer not in _LAYERS:
         raise ModelError(f"its layer {layer!r:.80} is not a stock layer of YOLOv8, YOLO11 or YOLO26.")
     flat = [item for value in arguments for item in (value if isinstance(value, list) else [value])]
@@ -107,6 +125,15 @@ def checked_table(table: Any) -> dict[str, Any]:
             raise ModelError("it does not end in a detection head.")
         if table.get("channels", table.get("ch", 3)) != 3:
             raise ModelError("it does not take three-channel images.")
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"its layer table is malformed ({error!r}).") from error
     return {key: table[key] for key in _KEYS if key in table}
+
+
+def checked_stored(architecture: Architecture) -> Architecture:
+    """Validate an architecture in any of the forms that files hold."""
+    if "modules" in architecture:
+        return {"modules": checked_layers(architecture["modules"])}
+    if "ultralytics" in architecture:
+        return {"ultralytics": checked_table(architecture["ultralytics"])}
+    return checked(architecture)

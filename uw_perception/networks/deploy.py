@@ -14,6 +14,7 @@ from uw_perception.networks.blocks.gathered import GatheredDeformableConv
 from uw_perception.networks.int8 import Int8Conv, heavy_convolutions
 from uw_perception.networks.model_file import ModelFile
 from uw_perception.networks.network import load_network
+from uw_perception.networks.stock import Conv
 
 OPSET = 17  # the first with both GridSample and LayerNormalization
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
@@ -31,12 +32,15 @@ class Deployed(nn.Module):
         self.dtype = DTYPES[precision]
         self.network = load_network(model).fuse().requires_grad_(False).to(self.dtype)
         first: Any = self.network.model[0]
-        first.conv.weight.copy_(first.conv.weight.flip(1))  # RGB to BGR
+        self.takes_bgr = type(first) is Conv and first.conv.groups == 1
+        if self.takes_bgr:
+            first.conv.weight.copy_(first.conv.weight.flip(1))
         self.eval()
 
     def forward(self, canvas: Tensor) -> tuple[Tensor, Tensor]:
         # Folding this factor into the weights is slower: without it, OpenVINO transposes the picture twice.
-        maps = self.network.features((canvas.to(self.dtype) * (1 / 255)).permute(0, 3, 1, 2))
+        images = (canvas.to(self.dtype) * (1 / 255)).permute(0, 3, 1, 2)
+        maps = self.network.features(images if self.takes_bgr else images.flip(1))
         head: Any = self.network.model[-1]
         boxes, classes = (
             torch.cat([layer(x).permute(0, 2, 3, 1).flatten(1, 2) for layer, x in zip(branch, maps, strict=True)], 1)
@@ -74,7 +78,7 @@ def export_for_cpu(model: ModelFile, int8: bool, path: Path) -> None:
     for name, module in list(network.named_modules()):
         if isinstance(module, DeformableConv):
             _replace(network, name, GatheredDeformableConv(module))
-    example = torch.zeros(1, 192, 320, 3, dtype=torch.uint8)
+    example = torch.zeros(1, 6 * model.padding, 10 * model.padding, 3, dtype=torch.uint8)
     free = {"canvas": {0: "batch", 1: "height", 2: "width"}}
     _export(deployed, example, path, ["canvas", "boxes", "classes"], dynamic_axes=free)
 
@@ -96,7 +100,7 @@ def export_standalone(model: ModelFile, path: Path, canvas_hw: tuple[int, int]) 
     described = {
         "names": network.names,
         "imgsz": list(canvas_hw),
-        "stride": max(model.strides),
+        "stride": model.padding,
         "task": "detect",
         "batch": 1,
     }

@@ -6,6 +6,9 @@ import functools
 import hashlib
 import json
 import os
+import reprlib
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,16 +16,20 @@ from typing import Any
 import safetensors
 
 from uw_perception.core.errors import ModelError
-from uw_perception.networks.architecture import Architecture
+from uw_perception.networks.architecture import Architecture, checked_stored
 from uw_perception.system.cache import cached, keep
 from uw_perception.system.files import share_dir
 from uw_perception.system.subprocesses import call_with_torch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds module trees; a file without one is still written as version 1
 METADATA_KEY = "uw_perception"
 CHECKPOINT_KEY = "uw_perception_checkpoint"
 MAX_FILE_BYTES = 2**30
-MAX_CLASSES = 10_000
+MAX_WEIGHTS = MAX_FILE_BYTES // 4
+MAX_CLASSES, MAX_NAME_LENGTH = 10_000, 1000
+MAX_STRIDE, MAX_LEVELS = 256, 8
+MAX_IMAGE_SIZE = 2**14
+MIN_PADDING = 32  # the backbone halves the picture five times, even if the head reads only finer maps
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ class ModelFile:
     int8_ranges: dict[str, tuple[float, float]]
     content_sha256: str
     origin: Path
+
+    @property
+    def padding(self) -> int:
+        """The number of which the input's height and width must be multiples."""
+        return max(MIN_PADDING, *self.strides)
 
     def content(self) -> bytes:
         """The bytes at `path`, provided that they are still the ones described here."""
@@ -68,6 +80,63 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def _is_count(value: object, limit: int) -> bool:
+    return type(value) is int and 0 < value <= limit
+
+
+def _is_list(values: object, limit: int, fits: Callable[[Any], bool]) -> bool:
+    return isinstance(values, list) and 0 < len(values) <= limit and all(map(fits, values))
+
+
+def _is_range(limits: object) -> bool:
+    """Whether int8 can stand for these inputs, which must include zero."""
+    match limits:
+        case [int(low) | float(low), int(high) | float(high)]:
+            return -1e30 < low <= 0 <= high < 1e30 and high - low > 1e-30
+    return False
+
+
+_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "format_version": ("a whole number", lambda version: _is_count(version, FORMAT_VERSION)),
+    "architecture": ("a mapping", lambda architecture: isinstance(architecture, dict)),
+    "class_names": (
+        f"1 to {MAX_CLASSES} names of up to {MAX_NAME_LENGTH} bytes",
+        lambda names: _is_list(
+            names, MAX_CLASSES, lambda name: isinstance(name, str) and len(name.encode()) <= MAX_NAME_LENGTH
+        ),
+    ),
+    "image_size": (f"a whole number from 1 to {MAX_IMAGE_SIZE}", lambda size: _is_count(size, MAX_IMAGE_SIZE)),
+    "strides": (
+        f"1 to {MAX_LEVELS} powers of two, of up to {MAX_STRIDE}",
+        lambda strides: _is_list(
+            strides, MAX_LEVELS, lambda stride: _is_count(stride, MAX_STRIDE) and stride.bit_count() == 1
+        ),
+    ),
+    "provenance": ("a mapping", lambda provenance: isinstance(provenance, dict)),
+    "int8_ranges": (
+        "finite ranges that include zero",
+        lambda ranges: isinstance(ranges, dict) and all(map(_is_range, ranges.values())),
+    ),
+}
+
+
+def _description(text: str) -> dict[str, Any]:
+    """The metadata of a model file, with every value checked."""
+    try:
+        description: dict[str, Any] = json.loads(text)
+        if description["format_version"] > FORMAT_VERSION:
+            raise ModelError(f"its format version is {description['format_version']}. Upgrade uw_perception.")
+        for key, (wanted, fits) in _FIELDS.items():
+            if not fits(description[key]):
+                raise ModelError(
+                    f"its {key} must be {wanted}, not {reprlib.repr(description[key])}. Copy or train it again."
+                )
+        checked_stored(description["architecture"])
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ModelError(f"its metadata is damaged ({error!r:.200}). Copy it again.") from error
+    return description
+
+
 def _describe(path: Path, origin: Path, sha256: str, content_sha256: str) -> ModelFile:
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -78,28 +147,26 @@ def _describe(path: Path, origin: Path, sha256: str, content_sha256: str) -> Mod
         raise ModelError(f"it is for `train --resume`. The run's model is {path.with_name('best.safetensors')}.")
     if METADATA_KEY not in metadata:
         raise ModelError("it holds tensors but no architecture or class names, so uw_perception did not write it.")
-    try:
-        description = json.loads(metadata[METADATA_KEY])
-        if description["format_version"] > FORMAT_VERSION:
-            raise ModelError(f"its format version is {description['format_version']}. Upgrade uw_perception.")
-        model = ModelFile(
-            name=origin.stem,
-            origin=origin,
-            path=path,
-            sha256=sha256,
-            architecture=dict(description["architecture"]),
-            class_names=tuple(map(str, description["class_names"])),
-            image_size=int(description["image_size"]),
-            strides=tuple(map(int, description["strides"])),
-            provenance=dict(description["provenance"]),
-            int8_ranges={name: (float(low), float(high)) for name, (low, high) in description["int8_ranges"].items()},
-            content_sha256=content_sha256,
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ModelError(f"its metadata is damaged ({error!r}).") from error
-    if not 0 < len(model.class_names) <= MAX_CLASSES:
-        raise ModelError(f"it has {len(model.class_names)} classes; the limit is 1 to {MAX_CLASSES}.")
-    return model
+    description = _description(metadata[METADATA_KEY])
+    return ModelFile(
+        name=origin.stem,
+        origin=origin,
+        path=path,
+        sha256=sha256,
+        architecture=description["architecture"],
+        class_names=tuple(description["class_names"]),
+        image_size=description["image_size"],
+        strides=tuple(description["strides"]),
+        provenance=description["provenance"],
+        int8_ranges={name: (float(low), float(high)) for name, (low, high) in description["int8_ranges"].items()},
+        content_sha256=content_sha256,
+    )
+
+
+@functools.cache
+def code_checksum() -> int:
+    """A checksum of this package's code, so that the cache never serves what other code made of a model."""
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 def is_ultralytics_file(path: str | os.PathLike[str]) -> bool:
@@ -118,7 +185,7 @@ def open_model(name_or_path: str | os.PathLike[str]) -> ModelFile:
         if not is_ultralytics_file(path):
             return _describe(path.absolute(), path.absolute(), sha256, sha256)
         convert = functools.partial(call_with_torch, "uw_perception.networks.ultralytics_file:convert", path)
-        converted = keep(cached((sha256, FORMAT_VERSION), ".safetensors", convert))
+        converted = keep(cached((sha256, code_checksum()), ".safetensors", convert))
         return _describe(converted, path.absolute(), sha256, hashlib.sha256(converted.read_bytes()).hexdigest())
     except (ModelError, OSError) as error:
         raise ModelError(f"Cannot use the model {name_or_path}: {error}") from error

@@ -16,14 +16,16 @@ from torch import Tensor, nn
 
 from uw_perception.core.errors import ModelError
 from uw_perception.core.frames import Image
-from uw_perception.networks.architecture import Architecture, checked, checked_table
+from uw_perception.networks.architecture import Architecture, checked_stored
+from uw_perception.networks.assembly import assemble, head_inputs, trial_strides
 from uw_perception.networks.blocks.deformable import C2fDCN
 from uw_perception.networks.blocks.fusion import Fusion
 from uw_perception.networks.blocks.lark import LarK
 from uw_perception.networks.blocks.pooling import SPPFCSPCEMA, SPPFSimAM
 from uw_perception.networks.blocks.swin import C2fSTR
 from uw_perception.networks.model_file import FORMAT_VERSION, METADATA_KEY, ModelFile
-from uw_perception.networks.stock import DetectionModel, initialize_weights
+from uw_perception.networks.module_tree import Tree, sources
+from uw_perception.networks.stock import BaseModel, DetectionModel, initialize_weights, parse_model
 from uw_perception.system.files import atomic_path
 
 FUSION_WIDTH = 512  # before the size's multiplier; the same in all four layers
@@ -57,15 +59,36 @@ class Network(DetectionModel):
     """An Ultralytics detection model with our blocks in it. It takes RGB from 0 to 1."""
 
     def __init__(self, architecture: Architecture, class_names: Sequence[str]) -> None:
-        if "ultralytics" in architecture:
-            table, blocks = copy.deepcopy(checked_table(architecture["ultralytics"])), {}
+        architecture = checked_stored(architecture)
+        if "modules" in architecture:
+            self._assemble(architecture["modules"], len(class_names))
+        elif "ultralytics" in architecture:
+            table = architecture["ultralytics"] | {"nc": len(class_names)}
+            with torch.device("meta"):
+                trial_strides(parse_model(copy.deepcopy(table), 3, verbose=False)[0])
+            super().__init__(copy.deepcopy(table), verbose=False)
         else:
-            architecture = checked(architecture)
-            table, blocks = _skeleton(architecture), architecture["blocks"]
-        super().__init__(table | {"nc": len(class_names)}, verbose=False)
+            super().__init__(_skeleton(architecture) | {"nc": len(class_names)}, verbose=False)
+            self._replace_blocks(architecture["blocks"])
         self.architecture = architecture
         self.class_names = tuple(class_names)
         self.names = dict(enumerate(class_names))
+
+    def _assemble(self, layers: list[Tree], classes: int) -> None:
+        BaseModel.__init__(self)
+        with torch.device("meta"):
+            self.model = assemble(layers, classes)
+            strides = trial_strides(self.fuse().model)
+        self.model = assemble(layers, classes)
+        self.save = sorted(
+            {source % index for index, layer in enumerate(layers) for source in sources(layer) if source != -1}
+        )
+        head: Any = self.model[-1]
+        self.stride = head.stride = torch.tensor(strides, dtype=torch.float32)
+        head.bias_init()
+        self.train()
+
+    def _replace_blocks(self, blocks: Mapping[int, str]) -> None:
         for layer, name in blocks.items():
             stock = self.model[layer]
             block: Any = _block(name, layer, stock)
@@ -91,16 +114,7 @@ class Network(DetectionModel):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The maps that the head reads, finest first."""
-        outputs: list[Tensor] = []
-        x: Any = images
-        layer: Any
-        for layer in self.model:
-            if layer.f != -1:
-                x = outputs[layer.f] if isinstance(layer.f, int) else [outputs[i] for i in layer.f]
-            if layer is not self.model[-1]:
-                x = layer(x)
-                outputs.append(x)
-        return list(x)
+        return head_inputs(self.model, images)
 
 
 def as_input(canvas: Image) -> Tensor:
@@ -115,17 +129,29 @@ def network_with_weights(
     try:
         network = Network(architecture, class_names)
         network.load_state_dict(weights)
-    except (AssertionError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except ModelError:
+        raise
+    except Exception as error:  # layers that do not fit together can raise anything
         raise ModelError(f"its weights do not fit its architecture ({' '.join(str(error).split()):.300}).") from error
+    if any(name.endswith("running_var") and (tensor < 0).any() for name, tensor in weights.items()):
+        raise ModelError("it has negative variances, so it is damaged. Copy it again.")
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise ModelError("its weights hold NaN or infinity: the training run diverged.")
     return network.eval()
 
 
+def with_strides(network: Network, strides: list[int]) -> Network:
+    """The network, provided that it has the strides with which its file says that boxes are decoded."""
+    if list(network.strides) != strides:
+        raise ModelError(f"it gives its strides as {strides!s:.80}, but its layers have {list(network.strides)}.")
+    return network
+
+
 def load_network(model: ModelFile) -> Network:
     """The model's network in training form, in fp32 and evaluation mode."""
     try:
-        return network_with_weights(model.architecture, model.class_names, safetensors.torch.load(model.content()))
+        weights = safetensors.torch.load(model.content())
+        return with_strides(network_with_weights(model.architecture, model.class_names, weights), list(model.strides))
     except ModelError as error:
         raise ModelError(f"Cannot use {model.path}: {error}") from error
 
@@ -147,7 +173,7 @@ def save_network(
         for name, tensor in network.state_dict().items()
     }
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if "modules" in network.architecture else 1,
         "architecture": network.architecture,
         "class_names": network.class_names,
         "image_size": image_size,

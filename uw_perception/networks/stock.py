@@ -16,12 +16,24 @@ _print_options = dict(vars(torch._tensor_str.PRINT_OPTS))
 
 with offline_imports(), np.printoptions(), contextlib.redirect_stdout(sys.stderr):  # its first import prints a notice
     os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or it would choose 1
-    from ultralytics.nn.modules import SPPF, C2f, Conv, RepConv
-    from ultralytics.nn.tasks import DetectionModel
+    from ultralytics.nn.modules import SPPF, C2f, Conv, Detect, RepConv, block, conv
+    from ultralytics.nn.tasks import BaseModel, DetectionModel, parse_model
     from ultralytics.utils.torch_utils import initialize_weights
 
 cv2.setNumThreads(_opencv_threads)
 PIL.Image.open, torch.save = _open_image, _save
 torch.set_printoptions(**_print_options)
 
-__all__ = ["SPPF", "C2f", "Conv", "DetectionModel", "RepConv", "initialize_weights"]
+__all__ = [
+    "SPPF",
+    "BaseModel",
+    "C2f",
+    "Conv",
+    "Detect",
+    "DetectionModel",
+    "RepConv",
+    "block",
+    "conv",
+    "initialize_weights",
+    "parse_model",
+]
