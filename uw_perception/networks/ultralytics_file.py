@@ -1,16 +1,12 @@
-"""Read an Ultralytics `.pt` without running any of its code.
+"""Convert an Ultralytics `.pt` to a model file.
 
-The file pickles a whole `nn.Module`. Here every class that it names becomes an inert record, from which the tensors,
-the layer table and the class names are read.
+The checkpoint pickles a whole `nn.Module`. Its modules say what the network is. Nothing else in it is looked at but the
+class names and the image size, so training arguments, losses and augmentations may be of any class.
 """
 
 from __future__ import annotations
 
-import collections
-import pickle
-import types
-import zipfile
-from collections.abc import Iterator
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,99 +14,192 @@ import torch
 from torch import Tensor
 
 from uw_perception.core.errors import ModelError
-from uw_perception.networks.architecture import checked_table
-from uw_perception.networks.model_file import MAX_FILE_BYTES
-from uw_perception.networks.network import network_with_weights, save_network
+from uw_perception.networks import module_tree
+from uw_perception.networks.architecture import refuse_other_task
+from uw_perception.networks.model_file import MAX_WEIGHTS, MIN_PADDING
+from uw_perception.networks.module_tree import BLOCK_PARTS, CONTAINERS, LAYER_OPTIONS, Tree
+from uw_perception.networks.network import network_with_weights, save_network, with_strides
+from uw_perception.networks.pickles import Record, as_tensor, load_inert
 
-
-class _Record:
-    """Stands in for a pickled class or function: it accepts anything and does nothing."""
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        self.state: dict[str, Any] = {}
-
-    def __setstate__(self, state: object) -> None:
-        self.state = state if isinstance(state, dict) else {}
-
-
-def _tensor(storage: Any, offset: int, size: tuple[int, ...], stride: tuple[int, ...], *_: object) -> Tensor:
-    flat = torch.empty(0, dtype=storage.dtype).set_(storage._untyped_storage)
-    view = flat.as_strided(size, stride, offset)  # checks the bounds
-    if view.numel() > flat.numel():
-        raise ModelError("a tensor is larger than its data.")
-    return view
-
-
-_REBUILDERS: dict[tuple[str, str], Any] = {
-    ("collections", "OrderedDict"): collections.OrderedDict,
-    ("torch._utils", "_rebuild_tensor_v2"): _tensor,
-    ("torch._utils", "_rebuild_parameter"): lambda data, *_: data,
-    ("torch._utils", "_rebuild_parameter_with_state"): lambda data, *_: data,
+DEFAULT_IMAGE_SIZE = 640
+_MODELS = ("DetectionModel", "YOLOv10DetectionModel")
+_SAME_AS = {
+    "RepNBottleneck": "RepBottleneck",
+    "RepNCSP": "RepCSP",
+    "Silence": "Identity",
+    "SyncBatchNorm": "BatchNorm2d",
+    "v10Detect": "Detect",
 }
-_EXPECTED_PACKAGES = {"ultralytics", "torch", "numpy", "pathlib", "argparse", "types", "datetime", "_codecs", "copyreg"}
-_EXPECTED_BUILTINS = {"set", "frozenset", "getattr", "object", "slice", "range", "xrange", "bytes", "bytearray"}
+_BOOKKEEPING = ("training", "i", "f", "np", "type", "inplace")
+_RUNNING_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+_PRUNING, _PROFILING = "torch.nn.utils.prune.", "thop."
+_NOT_A_CHECKPOINT = "it is not an Ultralytics checkpoint. Use the best.pt or last.pt that training wrote."
 
 
-class _InertUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in _REBUILDERS:
-            return _REBUILDERS[module, name]
-        builtin = module in ("builtins", "__builtin__") and name in _EXPECTED_BUILTINS
-        if builtin or module.partition(".")[0] in _EXPECTED_PACKAGES:
-            return type("Record", (_Record,), {})  # a class of its own, as a pickle can also modify classes
+def _parts(module: Record) -> dict[str, Record]:
+    return {name: part for name, part in module.state["_modules"].items() if part is not None}
+
+
+def _kind(module: Record, place: str) -> str:
+    """The name of a module's class, which must be torch's or Ultralytics' own."""
+    package, _, name = module.origin.rpartition(".")
+    if package in ("models.yolo", "models.common"):
+        raise ModelError("it comes from the YOLOv5, YOLOv7 or YOLOv9 repository. Use a model from `ultralytics`.")
+    ours = package.startswith("ultralytics.nn.") and name not in (*LAYER_OPTIONS, *CONTAINERS)
+    if not ours and not package.startswith("torch."):
         raise ModelError(
-            f"it refers to foreign code ({module}.{name}), which was not run. Use a stock Ultralytics model."
+            f"{place:.80} is foreign code ({module.origin:.80}), which was not run. Use a stock Ultralytics model."
         )
+    return _SAME_AS.get(name, name)
 
 
-def _unpickle(path: Path) -> Any:
-    if not zipfile.is_zipfile(path):
-        raise ModelError("it is truncated, or is not a PyTorch checkpoint. Copy it again.")
-    inert = types.SimpleNamespace(Unpickler=_InertUnpickler, __name__="inert")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):  # torch.load would run it
-                raise ModelError("it is a TorchScript program. Use the checkpoint that training wrote.")
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
-                raise ModelError("it unpacks to more than 1 GiB, which no supported model does.")
-        with path.open("rb") as file:
-            if file.read(4) != b"PK\x03\x04":  # torch.load would fall back to its older, unrestricted formats
-                raise ModelError("it is not a PyTorch checkpoint.")
-            file.seek(0)
-            return torch.load(file, map_location="cpu", pickle_module=inert, weights_only=False)
-    except ModelError:
-        raise
-    except Exception as error:  # a damaged pickle can raise anything
-        raise ModelError(f"it is damaged ({error!r:.200}). Copy it again.") from error
+def _method_name(method: Record) -> str:
+    """The name of a bound method. Pickle stores `getattr(object, name)`, and dill binds `getattr(class, name)`."""
+    for call in (method, *method.arguments):
+        if (
+            isinstance(call, Record)
+            and call.origin.endswith(".getattr")
+            and call.arguments[0].origin.startswith("ultralytics.")
+        ):
+            return str(call.arguments[1])
+    return ""
 
 
-def _named_tensors(module: _Record, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    state = module.state
-    for name, tensor in (state["_parameters"] | state["_buffers"]).items():
-        if tensor is not None:
-            yield prefix + name, tensor
-    for name, child in state["_modules"].items():
-        if child is not None and name != "criterion":
-            yield from _named_tensors(child, f"{prefix}{name}.")
+def _check_unpatched(name: str, module: Record, tree: Tree) -> None:
+    """Refuse a module whose hooks, or whose own `forward`, may compute what its class does not."""
+    for hook in (
+        *module.state.get("_forward_pre_hooks", {}).values(),
+        *module.state.get("_forward_hooks", {}).values(),
+    ):
+        if not hook.origin.startswith((_PRUNING, _PROFILING)):
+            raise ModelError(f"its layer {name} has a hook ({hook.origin:.80}), which was not run. Save it without.")
+    method = _method_name(module.state["forward"]) if "forward" in module.state else "forward"
+    if method not in (("forward_fuse",) if module_tree.is_fused(tree) else ("forward", "forward_split")):
+        raise ModelError(f"the code of its layer {name} was replaced. Use the checkpoint that training wrote.")
+
+
+def _tensors(module: Record) -> dict[str, Tensor]:
+    """A module's own weights. Other buffers, such as a profiler's counts, take no part in the result."""
+    buffers = module.state["_buffers"]
+    records = {**module.state["_parameters"], **{name: buffers.get(name) for name in _RUNNING_STATISTICS}}
+    tensors = {name: as_tensor(record) for name, record in records.items() if record is not None}
+    for name in ("weight", "bias"):
+        if f"{name}_mask" in buffers:  # torch's pruning multiplies them before every run
+            tensors[name] = tensors.pop(f"{name}_orig") * as_tensor(buffers[f"{name}_mask"])
+    return tensors
+
+
+def _options(kind: str, state: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """A module's settings. Widths come from the weights, since pruning may leave the attributes as they were."""
+    if kind in BLOCK_PARTS:
+        names = [key for key in state if key[0].islower() and key not in _BOOKKEEPING]
+        options = {key: state[key] for key in names if state[key] is not None and module_tree.is_option(state[key])}
+        return options | ({"gamma": len(tensors["gamma"])} if kind == "A2C2f" and "gamma" in tensors else {})
+    options = {key: state[key] for key in LAYER_OPTIONS.get(kind, "").split() if key in state}
+    if kind in ("Conv2d", "ConvTranspose2d"):
+        whole, grouped, *kernel = tensors["weight"].shape
+        widths = (grouped * state["groups"], whole)[:: 1 if kind == "Conv2d" else -1]
+        options |= {"in_channels": widths[0], "out_channels": widths[1], "kernel_size": kernel}
+        options["bias"] = "bias" in tensors
+    elif kind == "BatchNorm2d":
+        if "running_mean" not in tensors:
+            raise ModelError("its BatchNorm layers keep no statistics. Use the checkpoint that training wrote.")
+        options["num_features"] = len(tensors["running_mean"])
+        tensors.setdefault("num_batches_tracked", torch.tensor(0))
+    return options
+
+
+class _NetworkReader:
+    """Turns pickled modules into trees, and collects their `weights`."""
+
+    def __init__(self) -> None:
+        self.weights: dict[str, Tensor] = {}
+        self._modules = self._values = 0
+
+    def tree(self, module: Record, name: str) -> Tree:
+        kind, tensors = _kind(module, f"its layer {name}"), _tensors(module)
+        self._modules += 1
+        self._values += sum(tensor.numel() for tensor in tensors.values())
+        if self._modules > module_tree.MAX_MODULES or self._values > MAX_WEIGHTS:
+            raise ModelError("it is larger than any YOLO.")
+        tree: Tree = {"type": kind}
+        if kind == "Detect":
+            parts = self._branches(module, name)
+        else:
+            parts = _parts(module) if kind in (*BLOCK_PARTS, *CONTAINERS, *LAYER_OPTIONS) else {}
+            if kind == "ModuleList":  # it is renumbered when it is rebuilt
+                parts = {str(index): part for index, part in enumerate(parts.values())}
+            if options := _options(kind, module.state, tensors):
+                tree["options"] = options
+        self.weights |= {f"{name}.{key}": tensor for key, tensor in tensors.items()}
+        if parts:
+            tree["parts"] = {key: self.tree(part, f"{name}.{key}") for key, part in parts.items()}
+        _check_unpatched(name, module, tree)
+        return tree
+
+    def _branches(self, head: Record, name: str) -> dict[str, Record]:
+        """The branches that Ultralytics predicts with: the one-to-many pair, unless fusing left only the other."""
+        parts = _parts(head)
+        second = {key: parts.pop(f"one2one_{key}") for key in ("cv2", "cv3") if f"one2one_{key}" in parts}
+        if second and ("cv2" not in parts or not any(map(_parts, _parts(parts["cv2"]).values()))):
+            parts |= second
+        if decoder := _parts(parts.pop("dfl")):
+            ruler = _tensors(decoder["conv"])["weight"]
+            exact = torch.arange(ruler.numel()).view_as(ruler)
+            if not (ruler - exact).abs().max() < 0.01:
+                raise ModelError("its DFL layer, which should be constant, was changed. Keep it frozen in training.")
+            self.weights[f"{name}.dfl.conv.weight"] = exact.float()
+        return parts
+
+
+def _detection_model(checkpoint: Any) -> Record:
+    """The network in a checkpoint, by preference its moving average. A `YOLO` or a network may be saved by itself."""
+    model = checkpoint.get("ema") or checkpoint["model"] if isinstance(checkpoint, dict) else checkpoint
+    if model.origin.startswith("ultralytics.") and model.origin.endswith(".YOLO"):
+        model = model.state.get("model") or _parts(model)["model"]
+    kind = _kind(model, "its network")
+    refuse_other_task(_kind(list(_parts(_parts(model)["model"]).values())[-1], "its head"))
+    if kind not in _MODELS:
+        raise ModelError(f"it is a {kind:.80}. Use a YOLO detection model.")
+    _check_unpatched("model", model, {"type": kind})
+    return model
+
+
+def _class_names(model: Record, count: int) -> list[str]:
+    names = model.state.get("names") or range(count)
+    by_index = {int(key): name for key, name in names.items()} if isinstance(names, dict) else dict(enumerate(names))
+    if not all(isinstance(by_index.get(index), (str, int, float)) for index in range(count)):
+        raise ModelError(f"it does not name each of its {count} classes with text. Set `model.names` and save it.")
+    return [str(by_index[index]) for index in range(count)]
+
+
+def _image_size(checkpoint: Any, model: Record) -> int:
+    arguments = checkpoint.get("train_args") if isinstance(checkpoint, dict) else model.state.get("args")
+    arguments = arguments.state if isinstance(arguments, Record) else arguments
+    size = (arguments.get("imgsz") if isinstance(arguments, dict) else None) or DEFAULT_IMAGE_SIZE
+    return int(max(size) if isinstance(size, (list, tuple)) else size)
 
 
 def convert(source: Path, target: Path) -> None:
     """Write `source` as a model file. Messages complete "Cannot use FILE: "."""
-    checkpoint = _unpickle(source)
+    checkpoint, reader = load_inert(source), _NetworkReader()
+    details = checkpoint if isinstance(checkpoint, dict) else {}
+    if details.get("modelopt"):
+        raise ModelError("it was trained with simulated quantisation. Use the checkpoint from before that training.")
     try:
-        module = checkpoint.get("ema") or checkpoint["model"]
-        table = checked_table(module.state["yaml"])
-        names = module.state["names"]
-        class_names = [str(names[i]) for i in range(len(names))]
-        weights = dict(_named_tensors(module))
-        size = (checkpoint.get("train_args") or {}).get("imgsz", 640)
-        image_size = int(max(size) if isinstance(size, (list, tuple)) else size)
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise ModelError(
-            "it is not an Ultralytics checkpoint. Use the best.pt or last.pt that training wrote."
-        ) from error
-    if not any(".bn." in name for name in weights):
-        raise ModelError("it was saved after fuse(). Use the best.pt or last.pt that training wrote.")
-    network = network_with_weights({"ultralytics": table}, class_names, weights)
-    provenance = {"converted_from": source.name, "ultralytics": str(checkpoint.get("version"))}
-    save_network(network, target, image_size=image_size, provenance=provenance, half=False)
+        model = _detection_model(checkpoint)
+        modules = list(_parts(_parts(model)["model"]).values())
+        layers = [reader.tree(module, f"model.{i}") | {"from": module.state["f"]} for i, module in enumerate(modules)]
+        module_tree.checked_layers(layers)
+        names = _class_names(model, module_tree.outputs_of(layers[-1], "cv3")[0]["options"]["out_channels"])
+        image_size, strides = _image_size(checkpoint, model), as_tensor(modules[-1].state["stride"]).tolist()
+        channels = layers[0].get("parts", {}).get("conv", {}).get("options", {}).get("in_channels", 3)
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(_NOT_A_CHECKPOINT) from error
+    if channels != 3:
+        raise ModelError(f"it takes {channels}-channel images. Use a model that was trained on colour pictures.")
+    network = with_strides(network_with_weights({"modules": layers}, names, reader.weights), strides)
+    step = max(MIN_PADDING, *network.strides)  # Ultralytics rounds the size up to this
+    version = details.get("version")
+    provenance = {"converted_from": source.name, "ultralytics": version if isinstance(version, str) else "unknown"}
+    save_network(network, target, image_size=step * math.ceil(image_size / step), provenance=provenance, half=False)

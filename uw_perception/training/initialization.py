@@ -9,14 +9,21 @@ import torch
 
 from uw_perception.core.defaults import DEFAULT_MODEL
 from uw_perception.core.detections import class_key
+from uw_perception.core.errors import ModelError
 from uw_perception.networks.architecture import Architecture, checked, load_architecture
 from uw_perception.networks.model_file import ModelFile
+from uw_perception.networks.module_tree import all_modules, is_fused
 from uw_perception.networks.network import Network, load_network
 from uw_perception.training.recipe import Recipe
 
 
 def choose_architecture(recipe: Recipe, start: ModelFile | None) -> Architecture:
     """The recipe's architecture, or else the starting model's, or else the default one."""
+    if start and any(is_fused(tree) for _, tree in all_modules(start.architecture.get("modules", []))):
+        raise ModelError(
+            f"Cannot train from {start.origin}: it was saved after fuse(), which removes the BatchNorm layers. "
+            "Use the best.pt or last.pt that training wrote."
+        )
     if isinstance(recipe.architecture, dict):
         return checked(recipe.architecture)
     if recipe.architecture or start is None:
