@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import Any
 import yaml
 
 from uw_perception.core.defaults import DEFAULT_MODEL, IMAGE_SIZE_RANGE
-from uw_perception.core.errors import ConfigError
-from uw_perception.system.text import read_text
+from uw_perception.core.errors import ConfigError, SourceError
+from uw_perception.networks.architecture import option_key
 from uw_perception.system.files import share_dir
+from uw_perception.system.text import parse_yaml, read_text
 
 RANDOM = "random"
 BOX_LOSSES = ("ciou", "mpdiou", "mpdiou-diagonal", "wise-iou-v1", "wise-iou-v2", "wise-iou-v3")
@@ -64,35 +66,47 @@ class Recipe:
     water: float = _within(0.25, 0, 1)
 
 
+def _number(value: Any) -> float:
+    if isinstance(value, bool):
+        raise TypeError("a truth value is no number")
+    return float(value)  # YAML reads 1e-3 as text
+
+
 def _parsed(spec: dataclasses.Field[Any], value: Any) -> Any:
     kind: type = type(spec.default)
     low, high = spec.metadata.get("limits", (None, None))
     try:
         if kind is tuple:
-            first, second = map(float, value)
-            if low <= first <= second <= high:
+            first, second = map(_number, value)
+            if isinstance(value, (list, tuple)) and low <= first <= second <= high:
                 return first, second
         elif low is not None:
-            number = float(value)  # YAML reads 1e-3 as text
+            number = _number(value)
             if low <= number <= high and kind(number) == number:
                 return kind(number)
-        elif spec.default is None or (isinstance(value, kind) and value in spec.metadata.get("choices", [value])):
+        elif spec.default is None:
+            if value is None or isinstance(value, (str, dict)):
+                return value
+        elif "choices" in spec.metadata:
+            if option_key(value) in spec.metadata["choices"]:
+                return option_key(value)
+        elif isinstance(value, kind):
             return value
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         pass
     if low is not None:
         noun = {tuple: "two rising numbers", int: "a whole number", float: "a number"}[kind]
         wanted = f"{noun} from {low} to {high}"
     else:
         wanted = " or ".join(spec.metadata.get("choices", ["true", "false"] if kind is bool else ["text"]))
-    raise ConfigError(f"The recipe's {spec.name} must be {wanted}, not {value!r}.")
+    raise ConfigError(f"The recipe's {spec.name} must be {wanted}, not {reprlib.repr(value)}.")
 
 
 def make_recipe(values: Mapping[str, Any]) -> Recipe:
     """A recipe from values by name, checked."""
     specs = {spec.name: spec for spec in dataclasses.fields(Recipe)}
     if unknown := [str(key) for key in values if key not in specs]:
-        raise ConfigError(f"A recipe has no {', '.join(unknown)}. Its keys are: {', '.join(specs)}.")
+        raise ConfigError(f"A recipe has no {', '.join(unknown):.200}. Its keys are: {', '.join(specs)}.")
     return Recipe(**{key: _parsed(specs[key], value) for key, value in values.items()})
 
 
@@ -109,10 +123,12 @@ def load_recipe(name_or_path: str, overrides: Mapping[str, Any]) -> Recipe:
     if not Path(name_or_path).is_file():
         raise ConfigError(f"There is no recipe {name_or_path}. Give a YAML file or one of {', '.join(named)}.")
     try:
-        values = dict(yaml.safe_load(read_text(Path(name_or_path))) or {})
-        base = named[values.pop("base", "default")]
-    except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
-        raise ConfigError(
-            f"{name_or_path} must hold `key: value` lines, and any `base` must name a recipe ({error})."
-        ) from error
-    return make_recipe({**base, **values, **overrides})
+        values = parse_yaml(read_text(Path(name_or_path)), name_or_path) or {}
+    except SourceError as error:
+        raise ConfigError(str(error)) from error
+    if not isinstance(values, dict):
+        raise ConfigError(f"{name_or_path} must hold `key: value` lines.")
+    base = option_key(values.pop("base", "default"))
+    if base not in named:
+        raise ConfigError(f"The `base` in {name_or_path} must name a recipe: {', '.join(named)}.")
+    return make_recipe({**named[base], **values, **overrides})
