@@ -4,53 +4,88 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
+from label_samples import BOX, IMAGE, NAMES, ROW, VOC, YAML, boxes, coco, read, write
 
 from uw_perception.core.errors import SourceError
-from uw_perception.datasets.discovery import find_labels, open_ground_truth
+from uw_perception.datasets.discovery import open_ground_truth
+from uw_perception.datasets.label_files import find_labels
+from uw_perception.datasets.shapes import box_around, centred_box, rotated_box
 from uw_perception.messages.images import image_message
 from uw_perception.messages.layouts import make_header
 from uw_perception.outputs.bag import bag_file
 from uw_perception.sources.any_source import open_source
+from uw_perception.training.data.dataset import DataOptions, load_dataset
 
-IMAGE = np.zeros((100, 200, 3), np.uint8)
-ROW = "1 0.25 0.5 0.3 0.4\n"
-BOX = [([20.0, 30.0, 80.0, 70.0], "étoile")]
-NAMES = "urchin\nétoile\n"
-VOC = (
-    "<annotation><size><width>{}</width><height>{}</height></size><object><name> étoile </name>"
-    "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object></annotation>"
-)
+ALIASES = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 10}]\n" for i in range(10)) + "path: *a10"
+MASK = {"size": [100, 200], "counts": [2030, *[40, 60] * 59, 40, 12030]}
 
 
-def coco(name="a.jpg", **annotation):
-    box = {"id": 1, "image_id": 7, "category_id": 3, "bbox": [20, 30, 60, 40]} | annotation
-    content = {
-        "images": [{"id": 7, "file_name": name, "width": 200, "height": 100}],
-        "categories": [{"id": 3, "name": "étoile"}],
-        "annotations": [box],
-    }
-    return json.dumps(content, ensure_ascii=False)
+def cvat(shapes):
+    return f'<annotations><image id="0" name="a.jpg" width="200" height="100">{shapes}</image></annotations>'
 
 
-def write(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        data = cv2.imencode(".jpg", IMAGE)[1].tobytes() if content is IMAGE else content
-        (root / name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return root
+def labelme(*shapes):
+    shapes = [{"label": "étoile", "shape_type": kind, "points": points, "group_id": 1} for kind, points in shapes]
+    return json.dumps({"shapes": shapes, "imagePath": "..\\old.jpg", "imageWidth": 200, "imageHeight": 100})
 
 
-def boxes(path, labels=None, split=None, **options):
-    """Each frame's boxes in pixels, or None where it is unlabelled."""
-    truth, result = open_ground_truth(open_source(path, split=split, preferred_split="valid"), labels, **options), []
-    for frame, label in truth.frames():
-        objects = label and label.fitted(frame.load(None).size_wh, truth.source.note).objects
-        result.append(label and [(np.round(xyxy, 2).tolist(), name) for xyxy, _, name in objects])
-    return result
+def beside(name, content, **others):
+    return {"a.jpg": IMAGE, name: content} | others
 
 
-YAML = "names: [urchin, étoile]\n"
+def yolo(row, declared=""):
+    return {"a.jpg": IMAGE, "a.txt": row, "data.yaml": YAML + declared}
+
+
 LAYOUTS = {
+    "yolo with a track id": yolo("1 0.25 0.5 0.3 0.4 7"),
+    "yolo with a score": yolo("1 0.25 0.5 0.3 0.4 0.9"),
+    "yolo with a score and a track id": yolo("1 0.25 0.5 0.3 0.4 0.9 1"),
+    "yolo pose": yolo("1 0.25 0.5 0.3 0.4 0.2 0.5 0.9 0.9", "kpt_shape: [2, 2]"),
+    "yolo pose with flags": yolo("1 0.25 0.5 0.3 0.4 0.2 0.5 2 0 0 0"),
+    "yolo oriented box": yolo("1 0.1 0.4 0.3 0.3 0.4 0.6 0.2 0.7"),
+    "yolo polygon with a track id": yolo("1 0.1 0.3 0.4 0.3 0.2 0.7 12"),
+    "yolo polygon with a score and a track id": yolo("1 0.1 0.3 0.4 0.3 0.2 0.7 0.9 12"),
+    "yolo with decimal commas": yolo("1 0,25 0,5 0,3 0,4"),
+    "a picture called like a split": {"test1.jpg": IMAGE, "test1.txt": ROW, "classes.TXT": NAMES},
+    "yaml from a web page": yolo(ROW) | {"data.yaml": "nc:\xa02\nnames:\n  0: urchin\n\t1: e\u0301toile"},
+    "label studio's hash": {"a.jpg": IMAGE, "0a1b2c3d__9f8e7d6c-a.txt": ROW, "classes.txt": NAMES},
+    "roboflow's hash": {"Reef 1.5.jpg": IMAGE, "Reef-1-5_jpg.rf.0a1b.txt": ROW, "classes.txt": NAMES},
+    "a hash on the picture": {"0a1b2c3d-a.jpg": IMAGE, "a.jpg.txt": ROW, "classes.txt": NAMES},
+    "coco mask from cvat": beside("c.json", coco(iscrowd=1, segmentation=MASK, attributes={"occluded": False})),
+    "coco rotated": beside("c.json", coco(bbox=[30, 20, 40, 60], attributes={"rotation": 270.0})),
+    "coco with only a polygon": beside("c.json", coco(bbox=[], segmentation=[[20, 30, 80, 30], [50, 70]])),
+    "coco with only a mask": beside("c.json", coco(bbox=None, segmentation=MASK)),
+    "coco from a table": beside("c.json", coco(image_id=7.0, category_id="3")),
+    "voc rotated": beside(
+        "a.xml",
+        VOC.format(200, 100, 30, 20, 70, 80).replace(
+            "</object>",
+            "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes></object>",
+        ),
+    ),
+    "labelme's xml": beside(
+        "a.xml",
+        "<annotation><object><name>étoile</name><polygon><pt><x>20</x><y>30</y></pt><pt><x>80</x><y>70</y></pt>"
+        "</polygon></object><object><deleted>1</deleted></object></annotation>",
+    ),
+    "cvat box": beside("c.xml", cvat('<box label="étoile" xtl="30" ytl="20" xbr="70" ybr="80" rotation="90"/><tag/>')),
+    "cvat ellipse": beside(
+        "c.xml", cvat('<ellipse label="étoile" cx="50" cy="50" rx="30" ry="20"/><points label="eye"/>')
+    ),
+    "cvat parts": beside(
+        "c.xml",
+        cvat(
+            '<polygon label="étoile" points="20,30;25,30;25,40" group_id="1"/>'
+            '<mask label="étoile" left="70" top="60" width="10" height="10" rle="0, 100" group_id="1"/>'
+        ),
+    ),
+    "labelme rectangle": beside("a.json", labelme(("rectangle", [[80, 70], [20, 30]]), ("point", [[1, 1]]))),
+    "labelme parts": beside("a.json", labelme(("polygon", [[20, 30], [25, 40]]), ("mask", [[70, 60], [80, 70]]))),
+    "viame": beside(
+        "v.csv", "# 1: Detection or Track-id,2\n0,a.jpg,0,20,30,80,70,1,-1,urchin,0.2,étoile,1,(kp) head 1 1"
+    ),
+    "viame from a spreadsheet": beside("v.csv", "Dive 1;;\n0,0;a.jpg;0;20,0;30;80;70;1;-1;étoile;1;checked\n;;;"),
     "yolo beside images": {"a.jpg": IMAGE, "a.txt": ROW, "classes.txt": NAMES},
     "classes.txt among labels": {"images/Récif 1.JPG": IMAGE, "labels/Récif 1.txt": ROW, "labels/classes.txt": NAMES},
     "decomposed accents": {
@@ -150,9 +185,8 @@ def test_unlabelled_is_not_empty_and_names_repeat_across_dives(tmp_path):
     [
         ({"a.txt": ROW + "\n1 50 50 60 40"}, r"a.txt, line 3: these look like pixels"),
         ({"a.txt": "2 0.5 0.5 0.1 0.1"}, r"a.txt, line 1: the class index 2"),
-        ({"a.txt": "0 0,5 0,5 0,1 0,1"}, "decimal mark"),
         ({"a.txt": "0 nan 0.5 0.1 0.1"}, "expected numbers"),
-        ({"a.txt": "0 0.5 0.5 0.1 0.1 0.9"}, "not 6 values"),
+        ({"a.txt": "0 0.5 0.5 0.1"}, "not 4 values"),
         ({"a.txt": ROW * 10_001}, "limit"),
         ({"a.txt": ROW, "classes.txt": NAMES.encode("cp1252")}, "Save it as UTF-8"),
         ({"b.txt": ROW}, "No label fits"),
@@ -163,7 +197,19 @@ def test_unlabelled_is_not_empty_and_names_repeat_across_dives(tmp_path):
         ({"c.json": coco()[:-9]}, "not valid JSON"),
         ({"c.json": coco(), "a.xml": VOC.format(0, 0, 1, 1, 9, 9)}, "both VOC and COCO"),
         ({"a.txt": ROW, "data.yaml": "nc: 3\n" + YAML}, "`nc` is 3"),
-        ({}, "no YOLO, Pascal VOC or COCO labels"),
+        ({}, "no YOLO, Pascal VOC, COCO, CVAT, LabelMe or VIAME labels"),
+        ({"c.json": coco(bbox=[])}, r"annotation 1 \(id 1, étoile in a.jpg\): it has no bbox"),
+        ({"c.json": coco(bbox=[], segmentation={"size": [10**9] * 2, "counts": "x"})}, "annotation 1"),
+        ({"c.json": '{"categories": [], "annotations": ' + "[" * 10**5}, "not valid JSON"),
+        ({"a.xml": '<!DOCTYPE a [<!ENTITY a "aaaa">]><annotations>&a;</annotations>'}, "declares XML entities"),
+        ({"a.txt": ROW, "data.yaml": YAML + "path: " + "[" * 10**5}, "nested more than 50 levels"),
+        ({"a.txt": ROW, "data.yaml": YAML + ALIASES}, "counting what its aliases"),
+        ({"a.txt": ROW, "data.yaml": YAML + "path: &a [*a]"}, "counting what its aliases"),
+        ({"a.txt": "1 0.7 0.5 0.3 0.4 0.6 0.4 0.8 0.6"}, r"could be polygons.*kpt_shape: \[2, 2\]"),
+        ({"p.json": '[{"annotations": [{"result": [{"from_name": "x"}]}]}]'}, r"p.json \(Label Studio's own JSON"),
+        ({"t.json": '{"tracks": {"0": {"confidencePairs": []}}}'}, r"t.json \(DIVE's JSON; export VIAME CSV"),
+        ({"gt.csv": "1,1,20,30,60,40,1,-1,-1,-1", "x.zip": ""}, r"gt.csv \(an unknown format\); x.zip \(an archive"),
+        ({"v.csv": "0,a.jpg,0,20,30,80,70,1,-1,x,1\n1,a.jpg,0,20,?,80,70,1,-1,x,1"}, "v.csv, line 2"),
     ],
 )
 def test_faults_are_named(tmp_path, files, message):
@@ -246,3 +292,90 @@ def test_dives_labelled_apart_keep_their_own_class_order(tmp_path):
     first = {"a/1.jpg": IMAGE, "a/1.txt": ROW, "a/classes.txt": NAMES}
     second = {"b/images/2.jpg": IMAGE, "b/labels/2.txt": "0" + ROW[1:], "b/classes.txt": "étoile\nurchin"}
     assert boxes(write(tmp_path, first | second)) == [BOX, BOX]
+
+
+def test_a_picture_without_a_label_file_in_a_named_split_is_a_negative(tmp_path):
+    names = ["train/a", "val/a", "val/b", "val/c", "test/d"]
+    files = {f"images/{name}.jpg": IMAGE for name in names} | {"labels/train/a.txt": ROW, "labels/val/B.TXT": ROW}
+    write(tmp_path, files | {"data.yaml": "train: images/train\nval: images/val\ntest: images/test\n" + YAML})
+    for source in (tmp_path, tmp_path / "data.yaml", tmp_path / "images/val"):
+        if source.name == "val":
+            (tmp_path / "labels/val/B.TXT").rename(tmp_path / "labels/val/b.txt")
+        found, notes = read(source)
+        assert found == [[], BOX, []] and "2 pictures in a split" in notes
+    assert boxes(tmp_path, split="all") == [BOX, [], BOX, [], None]
+    dataset = load_dataset(DataOptions(str(tmp_path)), 64, tmp_path, lambda _: lambda: None)
+    assert [len(sample.label.objects) for sample in dataset.valid] == [0, 1, 0] and not dataset.unlabelled
+
+
+def test_a_negative_never_takes_the_label_of_its_namesake(tmp_path):
+    files = {f"{dive}/images/1.jpg": IMAGE for dive in "abc"} | {"a/labels/1.txt": ROW}
+    write(tmp_path, files | {"data.yaml": "train: a/images\nval: b/images\n" + YAML})
+    assert boxes(tmp_path) == [[]]
+
+
+def test_labels_with_other_names_do_not_make_every_picture_a_negative(tmp_path):
+    write(tmp_path, {"images/val/1.jpg": IMAGE, "labels/val/img1.txt": ROW, "data.yaml": "val: images/val\n" + YAML})
+    with pytest.raises(SourceError, match="No label fits"):
+        boxes(tmp_path)
+
+
+def test_negatives_of_an_export_without_pictures(tmp_path):
+    pictures = write(tmp_path / "pictures", {f"{name}.jpg": IMAGE for name in "abc"})
+    listed = "data/images/train/a.jpg\ndata/images/train/b.jpg"
+    export = {"labels/train/a.txt": ROW, "train.txt": listed, "data.yaml": "train: train.txt\n" + YAML}
+    assert boxes(pictures, write(tmp_path / "export", export)) == [BOX, [], None]
+
+
+@pytest.mark.parametrize("entry", ["images/val", "[images/train, gone]", "../valid/images", "labels"])
+def test_a_split_that_is_not_there_is_an_error_when_it_is_needed(tmp_path, entry):
+    config = f"train: images/train\nval: {entry}\n" + YAML
+    write(tmp_path, {"images/train/a.jpg": IMAGE, "labels/train/a.txt": ROW, "data.yaml": config})
+    with pytest.raises(SourceError, match=r"`val` names .* which is not there"):
+        boxes(tmp_path)
+    with pytest.raises(SourceError, match="`val` names"):
+        load_dataset(DataOptions(str(tmp_path)), 64, tmp_path, lambda _: lambda: None)
+    assert boxes(tmp_path, split="train") == [BOX]
+
+
+@pytest.mark.parametrize("attributes", [None, {"occluded": False, "crowd": True}])
+def test_true_crowds_stay_ignored_and_are_counted(tmp_path, attributes):
+    found, notes = read(write(tmp_path, beside("c.json", coco(iscrowd=1, segmentation=MASK, attributes=attributes))))
+    assert found == [[]] and "1 crowd regions" in notes
+
+
+def test_a_size_from_before_the_exif_rotation(tmp_path):
+    def turned(info=None, **annotation):
+        content = json.loads(coco(**annotation)) | {"info": info}
+        content["images"][0] |= {"width": 100, "height": 200}
+        return boxes(write(tmp_path, beside("c.json", json.dumps(content))))
+
+    studio = {"contributor": "Label Studio"}
+    assert turned(studio) == [BOX]
+    assert turned(studio, bbox=[10, 60, 30, 80], segmentation=[[10, 60, 40, 140]]) == [BOX]
+    assert turned(bbox=[120, 30, 60, 40]) == [[([120, 30, 180, 70], "étoile")]]
+    with pytest.raises(SourceError, match="EXIF"):
+        turned()
+
+
+def test_what_is_not_read_is_named(tmp_path):
+    others = {"a.json": labelme(), "other.json": "{}", "notes.json": "{}", "found.json": coco(score=1)}
+    found, notes = read(write(tmp_path, beside("c.json", coco(), **others)))
+    assert found == [BOX] and "notes.json" not in notes
+    assert all(text in notes for text in ("a.json (LabelMe)", "other.json (an unknown", "found.json (model-labelled)"))
+
+
+def test_a_picture_with_only_points_is_not_empty(tmp_path):
+    files = {"a.json": labelme(("circle", [[50, 50], [53, 54]])), "b.json": labelme(("point", [[1, 1]]))}
+    found, notes = read(write(tmp_path, files | {"c.json": labelme()} | {f"{name}.jpg": IMAGE for name in "abc"}))
+    assert found == [[([45, 45, 55, 55], "étoile")], None, []] and "1 points" in notes
+
+
+def test_a_rotated_box_is_the_one_around_its_outline():
+    for x, y, width, height, degrees in np.random.default_rng(0).uniform(1, 360, (100, 5)):
+        box, shape = centred_box(x, y, width, height), ((x, y), (width, height), degrees)
+        assert np.allclose(rotated_box(box, degrees), box_around(cv2.boxPoints(shape).ravel()), atol=0.01)
+        angles = np.linspace(0, 2 * np.pi, 2000)
+        points = (width / 2 * np.cos(angles) + 1j * height / 2 * np.sin(angles)) * np.exp(1j * np.radians(degrees))
+        outline = np.stack([points.real + x, points.imag + y], 1)
+        assert np.allclose(rotated_box(box, degrees, ellipse=True), box_around(outline.ravel()), atol=0.01)

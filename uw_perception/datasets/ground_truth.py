@@ -1,40 +1,18 @@
-"""Which label belongs to which frame. docs/evaluation.md states these rules; what is ambiguous is refused."""
+"""A source's labels, frame by frame. docs/labels.md states the rules; what is ambiguous is refused."""
 
 from __future__ import annotations
 
 import collections
-import re
-import unicodedata
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from uw_perception.core.errors import SourceError
-from uw_perception.core.frames import NANOSECONDS, Frame, frame_name
-from uw_perception.datasets.label import DamagedLabelError, Entry, Label, LabelSet
-from uw_perception.sources.files import IMAGE_SUFFIXES
+from uw_perception.core.errors import FrameError, SourceError
+from uw_perception.core.frames import Frame
+from uw_perception.datasets.file_names import earlier_stems, file_stem, folders_of, plain_stem, split_of
+from uw_perception.datasets.label import FRACTIONS, NO_BOXES, DamagedLabelError, Entry, Label, LabelSet, VideoLabels
 from uw_perception.sources.source import Result, Source, usable_frames
-from uw_perception.sources.splits import split_name
-
-_ROLE_FOLDERS = {"images", "image", "img", "jpegimages", "labels", "label", "annotations", "box", "default"}
-_OUR_NAME = re.compile(r"(?:^|_)frame_\d{6,}_(\d+)")
-_STAMP = re.compile(r"(?<![\d.])(\d{10}\.\d{1,9}|\d{19})$")
-_LAST_NUMBER = re.compile(r"(\d+)(?:_(?:jpe?g|png)\.rf\.\w+)?\D*$")  # Roboflow appends to the name
-
-
-def _stem(path: PurePosixPath) -> str:
-    has_suffix = path.suffix.lower() in (*IMAGE_SUFFIXES, ".txt", ".xml")
-    return unicodedata.normalize("NFC", path.stem if has_suffix else path.name)  # macOS stores accents apart
-
-
-def _folders(path: PurePosixPath) -> tuple[str, ...]:
-    names = (split_name(part) or part.lower() for part in path.parts[:-1] if part.lower() not in _ROLE_FOLDERS)
-    return tuple(dict.fromkeys(names))
-
-
-def _split(path: PurePosixPath) -> str | None:
-    return next(filter(None, map(split_name, path.parts[:-1])), None)
 
 
 class GroundTruth(ABC):
@@ -43,6 +21,7 @@ class GroundTruth(ABC):
     def __init__(self, source: Source, names: tuple[str, ...]) -> None:
         self.source, self.names = source, names
         self.unlabelled = 0
+        self._is_stretched: dict[tuple[int, int], bool] = {}
 
     @abstractmethod
     def find(self, frame: Frame) -> Entry | None: ...
@@ -54,29 +33,54 @@ class GroundTruth(ABC):
     def check_unused(self, used: int) -> None:  # noqa: B027
         """Note labels for which no frame came."""
 
+    def _in_stored_pixels(self, label: Label, frame: Frame) -> Label:
+        """A video with non-square pixels may have been labelled in its true shape, in which `extract` writes it."""
+        if not self.source.timed or label.size_wh is None or label.size_wh == FRACTIONS:
+            return label
+        if label.size_wh not in self._is_stretched:
+            with contextlib.suppress(FrameError):
+                picture = frame.load(None)
+                stretched = label.has_shape(picture.shape_wh) and not label.has_shape(picture.size_wh)
+                self._is_stretched[label.size_wh] = stretched
+        return label.in_fractions() if self._is_stretched.get(label.size_wh) else label
+
     def frames(self) -> Iterator[tuple[Frame, Label | None]]:
         """Each frame of the source, with its label or None."""
-        claimed: dict[int, str] = {}
-        self.unlabelled, example = 0, None
+        claimed: dict[int, tuple[str, Entry]] = {}  # holds each entry, so that no other gets its id
+        self.unlabelled, example, implied, crowds = 0, None, 0, 0
         for frame in self.source:
             entry, label, example = self.find(frame), None, example or frame
             if entry is not None:
                 if id(entry) in claimed:
                     raise SourceError(
-                        f"The label {entry.place} fits both {claimed[id(entry)]} and {frame.name}. "
-                        "Frames need distinct names or stamps, or else labels by frame number."
+                        f"The label {entry.place} fits both {claimed[id(entry)][0]} and {frame.name}. "
+                        "If one is a mask or a preview, give only the pictures' folder, and the labels with --labels. "
+                        "Otherwise frames need distinct names or stamps, or else labels by frame number."
                     )
-                claimed[id(entry)] = frame.name
+                claimed[id(entry)] = frame.name, entry
+                implied += entry.implied
                 try:
-                    label = entry.read()
+                    label = self._in_stored_pixels(entry.read(), frame)
                 except DamagedLabelError as error:
                     self.source.note(f"{error}; its image counts as unlabelled.")
-            self.unlabelled += label is None
+            if label is None:
+                self.unlabelled += 1
+            else:
+                crowds += len(label.crowds or ())
+                for note in label.notes:
+                    self.source.note(note)
             yield frame, label
         if example and not claimed:
             raise SourceError(
                 f"No label fits a frame. {self.describe()}; the first frame is {example.name}. See --match in --help."
             )
+        if implied:
+            self.source.note(
+                f"{implied} pictures in a split that data.yaml names have no label file, and so count as negatives, "
+                "without animals. Take any that nobody labelled out of the split."
+            )
+        if crowds:
+            self.source.note(f"{crowds} crowd regions (COCO's iscrowd) are ignored, and do not count as objects.")
         self.check_unused(len(claimed))
 
     def decoded_frames(
@@ -129,82 +133,80 @@ class KeyedGroundTruth(GroundTruth):
 
 
 class NamedGroundTruth(GroundTruth):
-    """Labels that have their image's name. Folders decide where names repeat."""
+    """Labels that have their image's name, or had it before an upload. Folders decide where names repeat."""
 
-    def __init__(self, source: Source, labels: LabelSet, frame_names: Iterable[str]) -> None:
+    def __init__(self, source: Source, labels: LabelSet, frame_names: Sequence[str]) -> None:
         super().__init__(source, labels.names)
-        self._entries = collections.defaultdict(list)
+        self._uses = collections.Counter(file_stem(PurePosixPath(name)) for name in frame_names)
+        self._entries: dict[str, list[Entry]] = collections.defaultdict(list)
+        self._respelled: dict[str, list[Entry]] = collections.defaultdict(list)
+        self._unhashed: dict[str, list[Entry]] = collections.defaultdict(list)
         for entry in labels.entries:
-            self._entries[_stem(entry.place)].append(entry)
-        self._uses = collections.Counter(_stem(PurePosixPath(name)) for name in frame_names)
+            stem, *earlier = earlier_stems(file_stem(entry.place))
+            self._entries[stem].append(entry)
+            if stem not in self._uses:
+                self._respelled[plain_stem(stem)].append(entry)
+                for key in earlier:
+                    self._unhashed[plain_stem(key)].append(entry)
+        self._gaps = {entry.place: entry for entry in labels.entries if entry.implied}
+        if labels.continuous:
+            self._fill_gaps([PurePosixPath(name) for name in frame_names])
 
-    def find(self, frame: Frame) -> Entry | None:
-        path = PurePosixPath(frame.name)
-        same_name = self._entries.get(_stem(path), [])
-        found = [
-            entry for entry in same_name if None in (splits := {_split(entry.place), _split(path)}) or len(splits) == 1
-        ]
-        if (len(found) > 1 or self._uses[_stem(path)] > 1) and all(_folders(entry.place) for entry in found):
-            found = [entry for entry in found if _folders(entry.place) == _folders(path)] if _folders(path) else found
+    def _fill_gaps(self, paths: Sequence[PurePosixPath]) -> None:
+        listed = [index for index, path in enumerate(paths) if self._entry_for(path)]
+        for path in paths[listed[0] : listed[-1]] if listed else ():
+            if not self._entry_for(path):
+                self._gaps[path] = Entry.holding(path, Label(str(path), NO_BOXES))
+
+    def _same_name(self, stem: str) -> list[Entry]:
+        """A hash is taken off one side only: 20240501-1 and 20240502-1 are two pictures."""
+        keys = [plain_stem(earlier) for earlier in earlier_stems(stem)]
+        candidates = (self._entries.get(stem), *map(self._respelled.get, keys), self._unhashed.get(keys[0]))
+        return next(filter(None, candidates), [])
+
+    def _entry_for(self, path: PurePosixPath) -> Entry | None:
+        if path in self._gaps:
+            return self._gaps[path]
+        stem, split, folders = file_stem(path), split_of(path), folders_of(path)
+        found = [entry for entry in self._same_name(stem) if not split or split_of(entry.place) in (None, split)]
+        if folders and (len(found) > 1 or self._uses[stem] > 1) and all(folders_of(entry.place) for entry in found):
+            found = [entry for entry in found if folders_of(entry.place) == folders]
         if len(found) > 1:
             found = [entry for entry in found if entry.place.name == path.name] or found
         if len(found) > 1:
-            raise SourceError(
-                f"{frame.name} fits several labels: {found[0].place} and {found[1].place}. Narrow --labels."
-            )
+            remedy = "Export them without augmentation." if ".rf." in found[0].place.name else "Narrow --labels."
+            raise SourceError(f"{path} fits several labels: {found[0].place} and {found[1].place}. {remedy}")
         return found[0] if found else None
+
+    def find(self, frame: Frame) -> Entry | None:
+        return self._entry_for(PurePosixPath(frame.name))
 
     def describe(self) -> str:
         return f"The labels go by name, such as {next(iter(self._entries), 'none at all')}"
 
 
-def _stamp_in(stem: str) -> int | None:
-    if match := _OUR_NAME.search(stem):
-        return int(match[1])
-    if match := _STAMP.search(stem):
-        return int(Decimal(match[1]) * (NANOSECONDS if "." in match[1] else 1))
-    return None
+class VideoGroundTruth(GroundTruth):
+    """One video's labels. `number` gives the number that they have for a frame, or None if they skip it."""
 
+    def __init__(
+        self, source: Source, names: tuple[str, ...], video: VideoLabels, number: Callable[[Frame], int | None]
+    ) -> None:
+        super().__init__(source, names)
+        self._video, self._number, self._highest = video, number, -1
 
-def _number_in(stem: str) -> int | None:
-    match = re.search(r"(?:^|_)frame_(\d{6,})_\d+", stem) or _LAST_NUMBER.search(stem)
-    return int(match[1]) if match else None
+    def find(self, frame: Frame) -> Entry | None:
+        if (number := self._number(frame)) is None:
+            return None
+        self._highest = max(self._highest, number)
+        label = self._video.label(number)
+        return Entry.holding(PurePosixPath(f"frame {number}"), label) if label else None
 
+    def describe(self) -> str:
+        return f"The labels in {self._video.origin} go by frame number, up to {self._video.last}"
 
-def _obvious_rule(source: Source, stems: list[str]) -> str:
-    first = next(iter(source), None)
-    if first is None or not first.name.endswith(frame_name(first.index, first.stamp_ns)) or not source.timed:
-        return "name"
-    if all(_stamp_in(stem) is not None for stem in stems):
-        return "stamp"
-    if any(re.fullmatch(r"(?:frame_?)?0+", stem) for stem in stems):
-        return "index0"
-    raise SourceError(
-        f"{source.name} has no file names, and a label called {stems[0]!r} does not say which frame it means. "
-        "If it holds the frame's number, add --match index0 (counted from 0, as CVAT does) or --match index1 "
-        "(from 1, as ffmpeg does). Otherwise name each label after its frame's stamp in nanoseconds."
-    )
-
-
-def join(source: Source, labels: LabelSet, rule: str, frame_names: Iterable[str] = ()) -> GroundTruth:
-    """Match labels to a source's frames by a `rule`: `auto`, `name`, `stamp`, `index0` or `index1`."""
-    stems = [_stem(entry.place) for entry in labels.entries]
-    if not stems:
-        raise SourceError("The labels list no images.")
-    rule = _obvious_rule(source, stems) if rule == "auto" else rule
-    if rule == "name":
-        return NamedGroundTruth(source, labels, frame_names)
-    what = "stamp" if rule == "stamp" else "frame number"
-    keyed = []
-    for stem, entry in zip(stems, labels.entries, strict=True):
-        value = _number_in(stem) if rule != "stamp" else int(stem) if stem.isdecimal() else _stamp_in(stem)
-        if value is None:
-            raise SourceError(f"The label {entry.place} has no {what} in its name.")
-        keyed.append((value, entry))
-    return KeyedGroundTruth(
-        source,
-        labels.names,
-        keyed,
-        lambda frame: frame.stamp_ns if rule == "stamp" else frame.index + (rule == "index1"),
-        what,
-    )
+    def check_unused(self, used: int) -> None:
+        if self.source.timed and self._video.last > self._highest + 1:  # decoders may differ by a frame
+            self.source.note(
+                f"The labels in {self._video.origin} go on to frame {self._video.last}, but {self.source.name} ends at "
+                f"{self._highest}. Is it the video that was labelled?"
+            )

@@ -23,7 +23,6 @@ class Candidate:
     """A frame that may be picked, with what the choice needs to know of it."""
 
     index: int
-    stamp_ns: int
     uncertainty: float
     sharpness: float
     signature: NDArray[np.float32]
@@ -57,7 +56,7 @@ class FrameSelector:
         small = np.asarray(cv2.resize(picture.pixels, (256, 256)), np.uint8)
         sharpness = float(cv2.norm(cv2.Laplacian(small[..., 1], cv2.CV_16S), cv2.NORM_L1)) / 256**2
         uncertainty = float(np.sqrt((1 - np.abs(2 * found.scores - 1)).sum()))
-        self._offer(Candidate(frame.index, frame.stamp_ns, uncertainty, sharpness, signature(small), found))
+        self._offer(Candidate(frame.index, uncertainty, sharpness, signature(small), found))
         if len(self._pool) > max(_MIN_POOL, _POOL_PER_PICK * self._count):
             kept, self._pool, self._stretch = self._pool.values(), {}, 2 * self._stretch
             for candidate in kept:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from uw_perception.core.defaults import EXTRACT_COUNT
 from uw_perception.core.errors import ConfigError
-from uw_perception.core.frames import Frame
+from uw_perception.core.frames import Frame, frame_name
+from uw_perception.datasets.file_names import recorded_time
 from uw_perception.datasets.formats.coco import MODEL_LABELLED
 from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.inference.detector import Detector
@@ -36,31 +38,41 @@ class ExtractResult:
     class_names: tuple[str, ...]
 
 
-def _file_name(frame_name: str) -> str:
-    """The frame's own name, by which its label finds it again, kept from leaving the folder."""
-    path = PurePosixPath(*(part for part in frame_name.split("/") if part.strip(".")))
+def _file_name(frame: Frame, stamps: Mapping[int, int]) -> str:
+    """The frame's own name, by which its label finds it again, kept from leaving the folder.
+
+    A stamp that is zero or repeats would fit other frames and other bags too, so the time of recording stands in.
+    """
+    name = frame.name
+    telling = frame.stamp_ns and stamps[frame.stamp_ns] == 1
+    if not telling and frame.recorded_ns and name == frame_name(frame.index, frame.stamp_ns):
+        name = f"{name.rpartition('_')[0]}_{recorded_time(frame.recorded_ns)}"
+    path = PurePosixPath(*(part for part in name.split("/") if part.strip(".")))
     return f"{path.with_suffix('') if path.suffix.lower() in IMAGE_SUFFIXES else path}.jpg"
 
 
-def _as_jpeg(frame: Frame) -> tuple[bytes, tuple[int, int]]:
+def _as_jpeg(frame: Frame) -> tuple[bytes, tuple[int, int], tuple[int, int]]:
+    """The picture in its true shape, its size, and the size that the frame's boxes refer to."""
     pixels, size_wh = frame.load(None)
-    return encode_jpeg(pixels, 95), size_wh
+    return encode_jpeg(pixels, 95), (pixels.shape[1], pixels.shape[0]), size_wh
 
 
-def _write_task(folder: Path, source: Source, picks: Sequence[Candidate], detector: Detector) -> Iterator[str]:
-    """Write the picks, yielding each image's name."""
+def _write_task(
+    folder: Path, source: Source, picks: Sequence[Candidate], detector: Detector, stamps: Mapping[int, int]
+) -> Iterator[str]:
+    """Write the picks, yielding each image's name. `stamps` counts the frames that have each stamp."""
     found = {pick.index: pick.found[pick.found.scores > detector.thresholds.confidence] for pick in picks}
     (folder / ANNOTATIONS).parent.mkdir()
-    frames = source.fetch({pick.index: pick.stamp_ns for pick in picks})
+    frames = source.fetch(found)
     origin = f"{MODEL_LABELLED} by {detector.model.name}; correct before use"
     with coco_file(folder / ANNOTATIONS, picks[0].found.names, as_labels=origin) as add:
-        for frame, (jpeg, size_wh) in usable_frames(source, _as_jpeg, frames):
-            name = _file_name(frame.name)
+        for frame, (jpeg, picture_wh, size_wh) in usable_frames(source, _as_jpeg, frames):
+            name = _file_name(frame, stamps)
             if (folder / IMAGES / name).exists():  # a.png beside a.jpg
                 name = f"{name.removesuffix('.jpg')}_{frame.index}.jpg"
             (folder / IMAGES / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / IMAGES / name).write_bytes(jpeg)
-            add(frame.index, name, frame.stamp_ns, size_wh, found[frame.index])
+            add(frame.index, name, frame.stamp_ns, picture_wh, found[frame.index].scaled(size_wh, picture_wh))
             yield name
 
 
@@ -97,10 +109,13 @@ def extract(
         raise ConfigError(f"count must be at least 1, not {count}.")
     source, detector = as_source(source), detector or Detector.load()
     processor, selector = FrameProcessor(detector, merge=merge, tracking=False), FrameSelector(count)
+    stamps = collections.Counter[int]()
     with RESULTS.output(Path(out), source.inputs | Inputs([detector.model.origin]), overwrite=overwrite) as output:
         with _with_weak_boxes(detector):
             for frame, picture, found in output.until_stopped(processor.process_source(source)):
                 selector.add(frame, picture, found)
+                stamps[frame.stamp_ns] += 1
                 on_frame()
-        images = tuple(Path(out, IMAGES, name) for name in _write_task(output.path, source, selector.picks(), detector))
+        names = _write_task(output.path, source, selector.picks(), detector, stamps)
+        images = tuple(Path(out, IMAGES, name) for name in names)
     return ExtractResult(images, Path(out, ANNOTATIONS), detector.class_names)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from uw_perception.core.errors import SourceError
 from uw_perception.sources.files import IMAGE_SUFFIXES, files_under
@@ -15,6 +15,33 @@ from uw_perception.system.text import read_json, read_lines, read_text, read_yam
 
 _SPLIT_WORD = re.compile(r"(?:instances_|obj_)?(train|val|test)(?:ing|id|idation)?\d*(?:_data)?", re.IGNORECASE)
 _CANONICAL = {"train": "train", "val": "valid", "test": "test"}
+_NO_PATH = ("", "~", "null", "None")
+_DEEPEST_TAIL = 32
+
+
+class Splits(dict[str, list[Path]]):
+    """The images of each split.
+
+    A split that the `data.yaml` names in vain is an error when it is asked for, and no sooner: exports often name a
+    test split that they lack.
+
+    Attributes:
+        named: The splits that a `data.yaml` names.
+        faults: Why a named split cannot be used.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.named: set[str] = set()
+        self.faults: dict[str, str] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.faults or super().__contains__(name)
+
+    def __getitem__(self, name: str) -> list[Path]:
+        if name in self.faults:
+            raise SourceError(self.faults[name])
+        return super().__getitem__(name)
 
 
 def split_name(word: str) -> str | None:
@@ -32,7 +59,9 @@ def dataset_yaml(path: Path) -> Path | None:
         return path if path.suffix.lower() in (".yaml", ".yml") else None
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml") and file.name[0] != ".")
     usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
-    found = usual[:1] or [file for file in files if re.search(r"^names\s*:", read_text(file), re.MULTILINE)]
+    found = usual[:1] or [
+        file for file in files if re.search(r"^[ \t\"']*names[\"']?[ \t]*:", read_text(file), re.MULTILINE)
+    ]
     if len(found) > 1:
         raise SourceError(f"{path} has several dataset files ({', '.join(file.name for file in found)}). Give one.")
     return found[0] if found else None
@@ -44,30 +73,28 @@ def _find(written: str, folder: Path, root: str) -> Path | None:
     parts = [part for part in path.parts if part not in ("/", "..")]
     tails = [
         parts[start:]
-        for start in range(len(parts))
+        for start in range(max(0, len(parts) - _DEEPEST_TAIL), len(parts))
         if start == 0 or parts[start:] != ["images"] or parts[start - 1] == folder.absolute().name
     ]
     candidates = (
         [folder / root / path] if not (path.is_absolute() or Path(root).is_absolute() or ".." in path.parts) else []
     )
     candidates += [folder.joinpath(*tail) for tail in tails] + [folder / root / path]
-    return next((candidate for candidate in candidates if candidate.exists()), None)
+    return next((candidate for candidate in candidates if os.path.exists(candidate)), None)
 
 
-def _listed_images(entry: Any, folder: Path, root: str) -> list[Path]:
-    images: list[Path] = []
-    for written in entry if isinstance(entry, list) else [entry]:
-        found = _find(written, folder, root) if isinstance(written, str) and written else None
-        if found is None:
-            continue
-        if found.is_dir():
-            images += files_under(found, IMAGE_SUFFIXES, named=False)
-        else:  # a missing image stays in the list, to be reported when it is read
-            images += [
-                _find(line, found.parent, "") or _find(line, folder, root) or folder / line
-                for line in read_lines(found)
-            ]
-    return images
+def _listed_images(written: str, folder: Path, root: str) -> list[Path]:
+    """The images in the folder or the list file that a dataset file names, or the one image that it names."""
+    found = _find(written, folder, root)
+    if found is None:
+        return []
+    if found.is_dir():
+        return files_under(found, IMAGE_SUFFIXES, named=False)
+    if found.suffix.lower() in IMAGE_SUFFIXES:
+        return [found]
+    # A missing image stays in the list, to be reported when it is read.
+    lines = (line.strip('"') for line in read_lines(found) if not line.startswith("#") and "\0" not in line)
+    return [_find(line, found.parent, "") or _find(line, folder, root) or folder / line for line in lines]
 
 
 def _by_folders(root: Path, images: Iterable[Path]) -> dict[str, list[Path]]:
@@ -85,15 +112,29 @@ def _by_folders(root: Path, images: Iterable[Path]) -> dict[str, list[Path]]:
     return dict(splits)
 
 
-def find_splits(path: Path) -> dict[str, list[Path]]:
+def _named_splits(config: Path) -> Splits:
+    content, splits = read_yaml(config), Splits()
+    root = str(content.get("path", "")).replace("\\", "/")
+    for key, entry in content.items():
+        if not (name := split_name(key)) or not entry or entry in _NO_PATH:
+            continue
+        splits.named.add(name)
+        for written in dict.fromkeys(map(str, entry if isinstance(entry, list) else [entry])):
+            if images := _listed_images(written.strip(), config.parent, root):
+                splits.setdefault(name, []).extend(images)
+            else:
+                splits.faults[name] = (
+                    f"{config}: `{key}` names {written:.200}, which is not there or has no images. "
+                    f"Correct the path, or remove it if the dataset has no such split."
+                )
+    return splits
+
+
+def find_splits(path: Path) -> Splits:
     """The images of each split of a folder or a `data.yaml`. Those in no split are under `all`."""
     config = dataset_yaml(path)
-    if config is None:
-        return _by_folders(path, files_under(path, IMAGE_SUFFIXES))
-    content = read_yaml(config)
-    root = str(content.get("path", "")).replace("\\", "/")
-    splits = {
-        name: _listed_images(entry, config.parent, root) for key, entry in content.items() if (name := split_name(key))
-    }
-    found = {name: images for name, images in splits.items() if images}
-    return found or _by_folders(config.parent, files_under(config.parent, IMAGE_SUFFIXES))
+    splits, folder = (_named_splits(config), config.parent) if config else (Splits(), path)
+    if not splits:  # no path leads anywhere, as when the dataset was laid out anew
+        splits.update(_by_folders(folder, files_under(folder, IMAGE_SUFFIXES)))
+        splits.faults = {name: fault for name, fault in splits.faults.items() if not splits.get(name)}
+    return splits

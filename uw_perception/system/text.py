@@ -1,10 +1,12 @@
-"""Read text, JSON and YAML files as users save them."""
+"""Read text, JSON, XML and YAML files as users save them."""
 
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import yaml
 
@@ -36,6 +38,17 @@ def read_json(path: Path) -> Any:
         raise SourceError(f"{path} is not valid JSON: {error}.") from error
 
 
+def read_xml(path: Path) -> ElementTree.Element:
+    """An XML file's root. Entities of its own are refused, as a few lines of them can stand for gigabytes."""
+    data = path.read_bytes().lstrip()
+    if b"<!ENTITY" in data.replace(b"\0", b""):
+        raise SourceError(f"{path} declares XML entities, which no labelling tool does. Write their text out.")
+    try:
+        return ElementTree.fromstring(data)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise SourceError(f"{path} is not readable XML ({error}).") from error
+
+
 def _check_yaml_size(text: str, origin: object) -> None:
     """Refuse YAML that is too deep, or too large once its aliases are written out, before any of it is built."""
     size, anchors, opened = 0, dict[str, tuple[int, int]](), list[tuple[str | None, int]]()
@@ -64,6 +77,13 @@ def _check_yaml_size(text: str, origin: object) -> None:
             )
 
 
+def _with_plain_spaces(text: str) -> str:
+    """YAML without the tabs and no-break spaces that editors and web pages put where it allows only spaces."""
+    text = re.sub(r"(?m)^[ \xa0]+|[:,-]\xa0", lambda found: found[0].replace("\xa0", " "), text)
+    level = " " * min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=2)
+    return re.sub(r"(?m)^\t+", lambda found: level[:8] * len(found[0]), text)
+
+
 def parse_yaml(text: str, origin: object, *, typed: bool = True) -> Any:
     """The content of YAML that a user gave, within limits on its size and depth.
 
@@ -71,6 +91,7 @@ def parse_yaml(text: str, origin: object, *, typed: bool = True) -> Any:
         origin: What to call it in a message.
         typed: Recognise numbers, booleans and null. Otherwise every scalar stays text.
     """
+    text = _with_plain_spaces(text)
     try:
         _check_yaml_size(text, origin)
         return yaml.load(text, yaml.SafeLoader if typed else yaml.BaseLoader)  # neither builds objects

@@ -74,10 +74,11 @@ def divide(samples: list[Sample]) -> tuple[list[Sample], list[Sample], str]:
 def _parts(options: DataOptions) -> list[Source]:
     """The training source, and the validation source if the data has one. A test split is never read."""
     source = open_source(options.data, topic=options.topic)
-    if not isinstance(source, Stills) or len(source.files) == 1:
+    if not isinstance(source, Stills) or source.files == [Path(options.data).expanduser()]:
         return [source]
     splits = find_splits(source.path)
-    train, valid = splits.get("train") or splits.get("all"), splits.get("valid")
+    valid, train = (splits[name] if name in splits else None for name in ("valid", "train"))  # noqa: SIM401
+    train = train or splits.get("all")
     if train and valid:
         held_out = set(valid)
         if rest := [file for file in train if file not in held_out]:
