@@ -104,7 +104,7 @@ def degradation(all_scores: Sequence[Scores]) -> str:
                 axes.plot([point["level"] for point in points], values, marker="o", clip_on=False)
             axes.set_xlabel(f"{effect.capitalize()} ({unit})")
         figure.axes[0].set(ylabel="mAP50" if has_map else "False boxes a frame", ylim=(0, 100 if has_map else None))
-        legend(figure.axes[0], [scores.run.name for scores in all_scores], "lower left" if has_map else "best")
+        legend(figure.axes[0], [scores.run.name for scores in all_scores])
         return figure.uri()
 
 
