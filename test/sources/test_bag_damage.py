@@ -10,12 +10,16 @@ import sys
 from contextlib import closing
 
 import pytest
-from bag_files import MCAP, write_mcap, write_ros2
+from bag_files import COUNT, MCAP, write_mcap, write_ros1, write_ros2
 from mcap.reader import make_reader
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
+from support import picture
 
 from uw_perception.core.errors import SourceError
+from uw_perception.messages.images import image_message
+from uw_perception.messages.layouts import make_header, serialize
+from uw_perception.sources.any_source import open_source
 from uw_perception.sources.bags.bag import Bag
 
 STRING = "std_msgs/msg/String"
@@ -127,6 +131,22 @@ def test_no_bit_past_the_first_chunk_costs_more_than_a_chunk(tmp_path, form, clo
         assert len(numbers) + wrong == 50 or "damaged" in notes or "cut short" in notes, place
 
 
+@pytest.mark.parametrize("suffix", ["mcap", "bag"])
+def test_a_camera_is_read_though_the_only_record_of_its_topic_is_lost(tmp_path, suffix):
+    if suffix == "mcap":
+        images = [("/cam", n, serialize(image_message(picture(n), make_header(n, "eye")))) for n in range(COUNT)]
+        path = write_mcap(tmp_path / "a.mcap", images)
+    else:
+        path = write_ros1(tmp_path / "a.bag", rosbag1.Writer.CompressionFormat.LZ4)
+    os.truncate(path, path.stat().st_size * 9 // 10)
+    change(path, 0 if suffix == "mcap" else 4200, bytes(4096))
+    source = open_source(path)
+    frames = list(source)
+    assert [frame.stamp_ns for frame in frames][:25] == list(range(9, 34))
+    assert (frames[0].load(None).pixels == picture(9)).all()
+    assert any("lost the name of a camera's topic, now /recovered_" in note for note in source.notes)
+
+
 def test_a_damaged_index_costs_nothing(tmp_path):
     path = write(tmp_path, "mcap zstd")
     flip(path, path.stat().st_size - 500)
@@ -213,7 +233,7 @@ def test_a_bag_that_shrinks_or_vanishes(tmp_path, form):
 def test_a_zstd_bag_too_large_for_the_temporary_folder(tmp_path):
     bag = write_ros2(tmp_path / "bag", MCAP, rosbag2.CompressionMode.FILE)
     (scratch := tmp_path / "scratch").mkdir()
-    code = "import sys, pathlib\nfrom uw_perception.sources.bags.bag import Bag\nBag(pathlib.Path(sys.argv[1]), print)"
+    code = "import sys, pathlib; from uw_perception.sources.bags import bag; bag.Bag(pathlib.Path(sys.argv[1]), print)"
     result = subprocess.run(
         [sys.executable, "-c", code, bag],
         env=os.environ | {"TMPDIR": str(scratch)},

@@ -34,7 +34,8 @@ def _stills(path: Path, split: str | None, preferred_split: str | None) -> Still
             f"{path} holds no images and no bag of its own{f', only {others}' if others else ''}. "
             "Give one bag, video, image, folder of images or dataset."
         )
-    chosen = split_name(split) or split if split else preferred_split if preferred_split in splits else "all"
+    preferred = preferred_split if preferred_split and preferred_split in splits else "all"
+    chosen = split_name(split) or split if split else preferred
     if chosen != "all" and chosen not in splits:
         raise SourceError(
             f"{path} has no images in a split called {split}. Use --split with one of: {', '.join(splits)}."
@@ -61,7 +62,7 @@ def _bag(path: Path, topic: str | None) -> Source:
     except SourceError as error:
         if not others:
             raise
-        raise SourceError(f"{error}\nBecause of that bag, the rest of the folder was passed over: {others}.") from error
+        raise SourceError(f"{error}\nThe folder was taken for a bag, so the rest was passed over: {others}.") from error
     if others:
         source.note(f"Only the bag in {path.name} was read. Passed over: {others}.")
     return source

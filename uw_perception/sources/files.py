@@ -29,7 +29,7 @@ _NO_FOOTAGE = re.compile(
     r"(\.(txt|xml|json|jsonl|ndjson|geojson|ya?ml|toml|csv|tsv|names|data|labels|pbtxt|cache|npy|manifest|md|rst|pdf"
     r"|html?|docx?|xlsx?|ods|odt|log|tlog|gpx|kml|ini|cfg|db|py|sh|ipynb|pt|onnx|safetensors|xmp|aae|thm|lrv|lrf|srt"
     r"|ass|vtt|pp3|dop|tfw|jgw|pgw|prj|md5|sha256|db3-wal|db3-shm|db3-journal)|:zone\.identifier"
-    r"|^(readme|licen[cs]e|notice|copying))$",
+    r"|(^|\.)(readme|licen[cs]e|notice|copying))$",
     re.IGNORECASE,
 )
 # What file servers, operating systems and cameras keep for themselves: thumbnails, old versions and deleted files.

@@ -6,6 +6,7 @@ The libraries for both formats give up at the first damage, and allocate whateve
 from __future__ import annotations
 
 import bz2
+import contextlib
 import functools
 import io
 import re
@@ -19,11 +20,12 @@ from typing import Any, BinaryIO, NamedTuple
 import lz4.frame
 import zstandard
 
+from uw_perception.sources.bags.encodings import camera_schema
 from uw_perception.sources.bags.storage import Placed, Record, Schema, Storage, Topic
 
 MAX_CHUNK_BYTES = 2**30  # recorders write about 1 MB, or one message if that is larger
 _BLOCK = 2**20
-_PIECE = 2**12
+_PIECE, _LARGEST_PIECE = 2**12, 2**26
 _LONGEST_PATTERN = 256
 _CACHED_CHUNKS = 3
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {"lz4": lz4.frame.LZ4FrameDecompressor, "bz2": bz2.BZ2Decompressor}
@@ -68,7 +70,7 @@ def _pieces(data: bytes, compression: str) -> Iterator[bytes]:
         decompressor, size = _DECOMPRESSORS[compression](), _PIECE
         while not decompressor.eof and (piece := decompressor.decompress(data, size)):
             yield piece
-            data, size = b"", min(2 * size, 64 * _BLOCK)
+            data, size = b"", min(2 * size, _LARGEST_PIECE)
 
 
 def unpack(data: bytes, compression: str, size: int) -> bytes:
@@ -76,6 +78,10 @@ def unpack(data: bytes, compression: str, size: int) -> bytes:
     size = min(size or MAX_CHUNK_BYTES, MAX_CHUNK_BYTES)
     if compression != "zstd" and compression not in _DECOMPRESSORS:
         return data[:size]
+    if compression == "zstd" and size < _LARGEST_PIECE:  # a sound chunk is unpacked faster in one step
+        with contextlib.suppress(zstandard.ZstdError):
+            if len(whole := zstandard.ZstdDecompressor().stream_reader(data).read(size + 1)) == size:
+                return whole
     content = io.BytesIO()
     try:
         for piece in _pieces(data, compression):
@@ -140,12 +146,25 @@ class ChunkedStorage(Storage):
         chunk.channels = set(counts)
         return counts
 
+    def _recover_channels(self, file: BinaryIO, counts: Counter[int]) -> None:
+        """A file that was never closed names each topic once. If that is lost, a camera is known by its messages."""
+        orphans = {channel for channel in counts if channel not in self._channels}
+        untried = set(orphans)
+        for chunk in self._chunks:
+            for channel, _, data in () if untried.isdisjoint(chunk.channels) else self._messages(file, chunk):
+                if channel in untried and counts[channel] > 1 and (schema := camera_schema(data)):
+                    self._channels[channel] = f"/recovered_{channel}/image", schema
+                    self._note(f"{self.name} has lost the name of a camera's topic, now /recovered_{channel}/image.")
+                untried.discard(channel)
+        if lost := sum(counts[channel] for channel in orphans if channel not in self._channels):
+            self._note(f"{self.name} is damaged where it names topics, whose {lost:,} messages could not be read.")
+
     def topics(self) -> Iterator[tuple[str, Topic]]:
         with self.path.open("rb") as file:
             counts = self._index(file)
+            if counts:
+                self._recover_channels(file, counts)
         self._gaps = sorted(self._damaged)
-        if counts and (orphans := sum(count for channel, count in counts.items() if channel not in self._channels)):
-            self._note(f"{self.name} is damaged where it names a topic, whose {orphans:,} messages could not be read.")
         for channel, (name, schema) in list(self._channels.items()):
             yield name, Topic(schema.name, None if counts is None else counts[channel])
 

@@ -14,7 +14,15 @@ import numpy as np
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from uw_perception.messages.layouts import FFMPEG_PACKET, IMAGE, LAYOUTS, typestore
+from uw_perception.messages.layouts import (
+    COMPRESSED_IMAGE,
+    FFMPEG_PACKET,
+    FOXGLOVE_IMAGE,
+    FOXGLOVE_VIDEO,
+    IMAGE,
+    LAYOUTS,
+    typestore,
+)
 from uw_perception.sources.bags.storage import Schema
 
 Decoder = Callable[[bytes], Any]
@@ -44,6 +52,13 @@ _OTHER_LAYOUTS = {
     ],
     "tf/msg/tfMessage": ["geometry_msgs/TransformStamped[] transforms"],
 }  # fmt: skip
+_CAMERA_FORMATS = {
+    IMAGE: r"^(rgb|bgr|mono|bayer|yuv|yuyv|uyvy|nv\d|8uc)",
+    COMPRESSED_IMAGE: r"jpe?g|png|26[45]|hevc",
+    FOXGLOVE_VIDEO: r"26[45]|hevc",
+    FOXGLOVE_IMAGE: r"jpe?g|png",
+    FFMPEG_PACKET: r"26[45]|hevc",
+}
 _SYNONYMS = {
     "stamp": ("timestamp",),
     "sec": ("secs", "seconds"),
@@ -205,3 +220,14 @@ def deserialize(data: bytes, schema: Schema) -> Any:
     if all(_field(message, name) is None for name, _ in typestore().fielddefs[type_name][1]):
         raise ValueError("It has none of the type's fields.")
     return _converted(message, type_name)
+
+
+def camera_schema(data: bytes) -> Schema | None:
+    """The schema of a camera's message whose channel is lost, if it fits one, down to the name of its format."""
+    for name, formats in _CAMERA_FORMATS.items():
+        for schema in (Schema(name, "cdr"), Schema(name, "ros1")):
+            with contextlib.suppress(Exception):
+                message = deserialize(data, schema)
+                if re.search(formats, _field(message, "format") or message.encoding, re.IGNORECASE):
+                    return schema
+    return None

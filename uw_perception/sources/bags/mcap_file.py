@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import re
 import struct
@@ -104,8 +103,11 @@ class McapFile(ChunkedStorage):
                 if opcode == Opcode.MESSAGE:
                     channel, time_ns = _MESSAGE.unpack_from(data, start)
                     messages.append(Message(channel, time_ns, data[start + _MESSAGE.size : end]))
-                else:
+                    continue
+                try:
                     self._learn(opcode, data[start:end])
+                except _DAMAGE:
+                    is_whole = False
         except _DAMAGE:
             is_whole = False
         if not is_sound:
@@ -114,17 +116,23 @@ class McapFile(ChunkedStorage):
         return messages, is_whole and len(messages) >= (chunk.messages or 0)
 
     def _index(self, file: BinaryIO) -> Counter[int] | None:
-        with contextlib.suppress(*_DAMAGE):
-            return self._read_summary(file)
-        self._chunks, self._channels, self._schemas = [], {}, {0: ("", b"")}
+        try:
+            expected = self._read_summary(file)
+        except _DAMAGE:
+            expected, self._chunks, self._channels, self._schemas = None, [], {}, {0: ("", b"")}
+        if self._chunks and all(chunk.channels and chunk.channels <= self._channels.keys() for chunk in self._chunks):
+            return expected
+        self._chunks = []
         counts: Counter[int] = Counter()
         for chunk in self._walk(file):
             self._chunks.append(chunk)
             counts += self._count(file, chunk)
+        if expected and not self._damaged and (missing := (expected - counts).total()):
+            self._note_damage(0, f"{missing:,} of its messages")
         return counts
 
     def _read_summary(self, file: BinaryIO) -> Counter[int] | None:
-        """Use the index of a file that was closed, or raise `ValueError` if it is not complete and sound."""
+        """Use the index of a file that was closed, or raise `ValueError` if it has no sound one."""
         footer = self._read(file, self._size - _FOOTER.size, _FOOTER.size)
         opcode, _, start, checksum, magic = _FOOTER.unpack(footer)
         if opcode != Opcode.FOOTER or magic != self.MAGIC or not start:
@@ -146,10 +154,6 @@ class McapFile(ChunkedStorage):
         self._chunks.sort(key=lambda chunk: chunk.start)
         for chunk in self._chunks:
             chunk.channels = chunk.channels or set(self._channels)  # the index of messages is optional
-        if not self._chunks or not all(
-            chunk.channels and chunk.channels <= self._channels.keys() for chunk in self._chunks
-        ):
-            raise ValueError("The summary is incomplete.")
         return counts
 
     def _record_at(self, file: BinaryIO, position: int) -> tuple[int, int, bytes] | None:
@@ -173,15 +177,15 @@ class McapFile(ChunkedStorage):
         end = position + _PREFIX.size + length
         return (opcode, end, head) if is_sound and end <= self._size else None
 
-    def _resume(self, file: BinaryIO, start: int, bare_time_ns: int | None) -> int:
-        """Where the next chunk starts. After a message outside any chunk, a message of about its time will do."""
+    def _resume(self, file: BinaryIO, start: int, times_ns: range) -> int:
+        """Where the next chunk starts. In a file without chunks, a message recorded in `times_ns` will do."""
         for position in self._search(file, _CHUNK_OR_MESSAGE, start):
             head = self._read(file, position, _LONGEST_HEADER)
             if (header := _chunk_header(head)) and (header.is_open or (header.is_consistent and header.content_size)):
                 return position
-            if bare_time_ns is not None and head[0] == Opcode.MESSAGE and (record := self._record_at(file, position)):
+            if times_ns and head[0] == Opcode.MESSAGE and (record := self._record_at(file, position)):
                 time_ns = _MESSAGE.unpack_from(head, _PREFIX.size)[1]
-                if abs(time_ns - bare_time_ns) < _DAY_NS and self._record_at(file, record[1]):
+                if time_ns in times_ns and self._record_at(file, record[1]):
                     return position
         return self._size
 
@@ -189,7 +193,7 @@ class McapFile(ChunkedStorage):
         """Find the chunks, and runs of messages outside any, stepping over damage."""
         position = trusted = len(self.MAGIC)
         run: Chunk | None = None
-        bare_time_ns = None
+        bare_times_ns = range(0)
         is_closed = self._read(file, self._size - len(self.MAGIC), len(self.MAGIC)) == self.MAGIC
         while position < self._size:
             opcode, end, head = self._record_at(file, position) or (0, 0, b"")
@@ -202,16 +206,20 @@ class McapFile(ChunkedStorage):
             if is_bare:
                 run = Chunk(run.start if run else position, end, set(), is_bare=True)
             if opcode == Opcode.MESSAGE:
-                bare_time_ns = _MESSAGE.unpack_from(head, _PREFIX.size)[1]
+                time_ns = _MESSAGE.unpack_from(head, _PREFIX.size)[1]
+                bare_times_ns = range(time_ns - _DAY_NS, time_ns + _DAY_NS)
             elif opcode == Opcode.CHUNK:
                 yield Chunk(position, end, set())
             if opcode:
                 trusted, position = end if opcode == Opcode.CHUNK else position + 1, end
                 continue
-            # The last record's length may be what is wrong, so the search starts inside that record.
             header = _chunk_header(self._read(file, position, _LONGEST_HEADER))
-            end = self._resume(file, position + 1 if header else trusted, bare_time_ns)
-            end = end if end != position else self._resume(file, position + 1, bare_time_ns)
+            # The last record's length may be what is wrong, so the search starts inside that record.
+            end = self._resume(file, position + 1 if header else trusted, bare_times_ns)
+            if end == position:
+                end = self._resume(file, position + 1, bare_times_ns)
+            if end == self._size and not (header or bare_times_ns or any(one.channels for one in self._chunks)):
+                end = self._resume(file, position + 1, range(2**63))  # nothing has shown yet that it has no chunks
             is_cut = end == self._size and not is_closed
             if header:
                 yield Chunk(position, end, set(), is_cut=is_cut)

@@ -55,7 +55,8 @@ class Ros1File(ChunkedStorage):
             self._channels[connection] = header.get_string("topic"), schema
 
     def _parse(self, data: bytes, chunk: Chunk) -> tuple[list[Message], bool]:
-        messages, position = [], 0
+        messages: list[Message] = []
+        position = 0
         try:
             _, header, start, _ = _record(data, 0)
             size, compression = header.get_uint32("size"), header.get_string("compression")

@@ -22,6 +22,7 @@ class SqliteFile(Storage):
     def __init__(self, path: Path, name: str, note: Callable[[str], None]) -> None:
         super().__init__(path, name, note)
         self._channels: dict[int, tuple[str, Schema]] = {}
+        self._counts: dict[int, int] = {}
 
     def _connect(self) -> contextlib.closing[sqlite3.Connection]:
         self.path.open("rb").close()  # SQLite would not say why it cannot
@@ -41,7 +42,7 @@ class SqliteFile(Storage):
             self._query("SELECT topic_type, CAST(encoded_message_definition AS BLOB) FROM message_definitions") or ()
         )
         counts = self._query("SELECT topic_id, count(*) FROM messages GROUP BY topic_id")
-        by_id = dict(counts or ())
+        self._counts, by_id = dict(counts or ()), dict(counts or ())
         for channel, name, type_name in self._query("SELECT id, name, type FROM topics") or ():
             if isinstance(channel, int) and isinstance(name, str) and isinstance(type_name, str):
                 self._channels[channel] = name, Schema(type_name, "cdr", definitions.get(type_name) or b"")
@@ -72,7 +73,9 @@ class SqliteFile(Storage):
         return None
 
     def _topic_records(self, topic: str) -> Iterator[Placed]:
-        ids = ",".join(str(channel) for channel, (name, _) in self._channels.items() if name == topic)
+        if not (channels := [channel for channel, (name, _) in self._channels.items() if name == topic]):
+            return
+        ids, missing = ",".join(map(str, channels)), sum(self._counts.get(channel, 0) for channel in channels)
         query = (
             f"SELECT id, topic_id, timestamp, CASE WHEN topic_id IN ({ids}) THEN data END FROM messages NOT INDEXED "
             f"WHERE id >= ? AND (? OR topic_id IN ({ids})) ORDER BY id LIMIT ?"
@@ -86,6 +89,7 @@ class SqliteFile(Storage):
                     for last, channel, time_ns, data in rows:
                         start = max(start, last if isinstance(last, int) else 0) + 1
                         if isinstance(data, bytes) and isinstance(time_ns, int) and channel in self._channels:
+                            missing -= 1
                             yield (start, 0), Record(topic, time_ns, data, self._channels[channel][1])
                     if last is None or not single_rows:
                         break
@@ -96,3 +100,5 @@ class SqliteFile(Storage):
                         start = resumed + (resumed == start)
                     single_rows = not single_rows
         self.check_unchanged()
+        if missing > 0 and not self._damaged:
+            self._note_damage(0, f"{missing:,} of its messages on {topic}")
