@@ -82,9 +82,7 @@ def converted(path):
 @torch.no_grad()
 def prediction(network):
     """For each anchor, Ultralytics' xywh and scores."""
-    head, raw = network.model[-1], network(as_input(IMAGE))[1]
-    rows = head._inference(raw.get("one2one" if head.end2end else "one2many", raw))[0].T.numpy()
-    return np.hstack([xywh(rows[:, :4]), rows[:, 4:]]) if head.end2end else rows
+    return network(as_input(IMAGE))[0][0].T.numpy()
 
 
 def xywh(xyxy):
@@ -198,11 +196,12 @@ def test_the_modules_say_what_the_network_is(tmp_path, edit):
     assert_same(converted(save_checkpoint(tmp_path / "best.pt", network)), network)
 
 
-def test_a_head_that_was_fused_for_detection_without_nms(tmp_path):
+def test_a_head_that_was_fused_for_detection_without_nms_is_refused(tmp_path):
     network = lively(table_of("26/yolo26"))
     network.end2end = True
     assert network.fuse(verbose=False).model[-1].cv2 is None
-    assert_same(converted(save_checkpoint(tmp_path / "best.pt", network)), network)
+    with pytest.raises(ModelError, match="without NMS"):
+        converted(save_checkpoint(tmp_path / "best.pt", network))
 
 
 def test_the_moving_average_is_preferred_and_a_bare_network_serves(tmp_path):

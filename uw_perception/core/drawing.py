@@ -30,9 +30,9 @@ def _patch(text: str, pixels: int, colour: Colour) -> Image:
     """Black text in any script on `colour`."""
     from uw_perception.core.lettering import text_mask
 
-    mask = text_mask(text, pixels)
+    mask = np.pad(text_mask(text, pixels), [(0, 0), (1, 1)])
     shades = (np.arange(255, -1, -1)[:, None] * colour // 255).astype(np.uint8)
-    return shades.take(cv2.copyMakeBorder(mask, 0, 0, 1, 1, cv2.BORDER_CONSTANT), 0)
+    return shades.take(mask, 0)
 
 
 def _corner(image: Image, size_wh: tuple[int, int], left: int, y: int, below: bool) -> tuple[int, int]:

@@ -29,7 +29,14 @@ MAX_WEIGHTS = MAX_FILE_BYTES // 4
 MAX_CLASSES, MAX_NAME_LENGTH = 10_000, 1000
 MAX_STRIDE, MAX_LEVELS = 256, 8
 MAX_IMAGE_SIZE = 2**14
-MIN_PADDING = 32  # the backbone halves the picture five times, even if the head reads only finer maps
+
+
+def padding_for(strides: tuple[int, ...]) -> int:
+    """The number of which the input's sides must be multiples.
+
+    It is at least 32, as in Ultralytics, since a backbone goes down that far even if the head reads only finer maps.
+    """
+    return max(32, *strides)
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,7 @@ class ModelFile:
 
     @property
     def padding(self) -> int:
-        """The number of which the input's height and width must be multiples."""
-        return max(MIN_PADDING, *self.strides)
+        return padding_for(self.strides)
 
     def content(self) -> bytes:
         """The bytes at `path`, provided that they are still the ones described here."""

@@ -23,7 +23,7 @@ from uw_perception.networks.blocks.fusion import Fusion
 from uw_perception.networks.blocks.lark import LarK
 from uw_perception.networks.blocks.pooling import SPPFCSPCEMA, SPPFSimAM
 from uw_perception.networks.blocks.swin import C2fSTR
-from uw_perception.networks.model_file import FORMAT_VERSION, METADATA_KEY, ModelFile
+from uw_perception.networks.model_file import FORMAT_VERSION, METADATA_KEY, ModelFile, padding_for
 from uw_perception.networks.module_tree import Tree, sources
 from uw_perception.networks.stock import BaseModel, DetectionModel, initialize_weights, parse_model
 from uw_perception.system.files import atomic_path
@@ -99,6 +99,10 @@ class Network(DetectionModel):
     @property
     def strides(self) -> tuple[int, ...]:
         return tuple(self.stride.int().tolist())
+
+    @property
+    def padding(self) -> int:
+        return padding_for(self.strides)
 
     def fuse(self, verbose: bool = False, imgsz: int = 640) -> Network:
         """Fold every BN and parallel branch for inference. The network can no longer be trained or saved."""

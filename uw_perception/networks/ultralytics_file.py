@@ -16,7 +16,7 @@ from torch import Tensor
 from uw_perception.core.errors import ModelError
 from uw_perception.networks import module_tree
 from uw_perception.networks.architecture import refuse_other_task
-from uw_perception.networks.model_file import MAX_WEIGHTS, MIN_PADDING
+from uw_perception.networks.model_file import MAX_WEIGHTS
 from uw_perception.networks.module_tree import BLOCK_PARTS, CONTAINERS, LAYER_OPTIONS, Tree
 from uw_perception.networks.network import network_with_weights, save_network, with_strides
 from uw_perception.networks.pickles import Record, as_tensor, load_inert
@@ -138,11 +138,13 @@ class _NetworkReader:
         return tree
 
     def _branches(self, head: Record, name: str) -> dict[str, Record]:
-        """The branches that Ultralytics predicts with: the one-to-many pair, unless fusing left only the other."""
-        parts = _parts(head)
-        second = {key: parts.pop(f"one2one_{key}") for key in ("cv2", "cv3") if f"one2one_{key}" in parts}
-        if second and ("cv2" not in parts or not any(map(_parts, _parts(parts["cv2"]).values()))):
-            parts |= second
+        """The branches that Ultralytics predicts with by default. YOLO26's second pair serves only without NMS."""
+        parts = {key: part for key, part in _parts(head).items() if key not in ("one2one_cv2", "one2one_cv3")}
+        if "cv2" not in parts or not any(map(_parts, _parts(parts["cv2"]).values())):
+            raise ModelError(
+                "it was saved after fuse() or predict(), which left only its head for detection without NMS. "
+                "Use the best.pt or last.pt that training wrote."
+            )
         if decoder := _parts(parts.pop("dfl")):
             ruler = _tensors(decoder["conv"])["weight"]
             exact = torch.arange(ruler.numel()).view_as(ruler)
@@ -199,7 +201,7 @@ def convert(source: Path, target: Path) -> None:
     if channels != 3:
         raise ModelError(f"it takes {channels}-channel images. Use a model that was trained on colour pictures.")
     network = with_strides(network_with_weights({"modules": layers}, names, reader.weights), strides)
-    step = max(MIN_PADDING, *network.strides)  # Ultralytics rounds the size up to this
+    step = network.padding  # Ultralytics rounds the size up to this
     version = details.get("version")
     provenance = {"converted_from": source.name, "ultralytics": version if isinstance(version, str) else "unknown"}
     save_network(network, target, image_size=step * math.ceil(image_size / step), provenance=provenance, half=False)
