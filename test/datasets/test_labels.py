@@ -210,6 +210,7 @@ def test_unlabelled_is_not_empty_and_names_repeat_across_dives(tmp_path):
         ({"t.json": '{"tracks": {"0": {"confidencePairs": []}}}'}, r"t.json \(DIVE's JSON; export VIAME CSV"),
         ({"gt.csv": "1,1,20,30,60,40,1,-1,-1,-1", "x.zip": ""}, r"gt.csv \(an unknown format\); x.zip \(an archive"),
         ({"v.csv": "0,a.jpg,0,20,30,80,70,1,-1,x,1\n1,a.jpg,0,20,?,80,70,1,-1,x,1"}, "v.csv, line 2"),
+        ({"v.csv": "0,a.jpg,0,20,30,80,70,1,-1,x,1\nTotal,,0,20,30,80,70,1,-1,,1"}, "v.csv, line 2"),
     ],
 )
 def test_faults_are_named(tmp_path, files, message):
@@ -327,7 +328,7 @@ def test_negatives_of_an_export_without_pictures(tmp_path):
     assert boxes(pictures, write(tmp_path / "export", export)) == [BOX, [], None]
 
 
-@pytest.mark.parametrize("entry", ["images/val", "[images/train, gone]", "../valid/images", "labels"])
+@pytest.mark.parametrize("entry", ["images/val", "[images/train, gone]", "../valid/images", "labels", "/"])
 def test_a_split_that_is_not_there_is_an_error_when_it_is_needed(tmp_path, entry):
     config = f"train: images/train\nval: {entry}\n" + YAML
     write(tmp_path, {"images/train/a.jpg": IMAGE, "labels/train/a.txt": ROW, "data.yaml": config})

@@ -60,7 +60,7 @@ def dataset_yaml(path: Path) -> Path | None:
     files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml") and file.name[0] != ".")
     usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
     found = usual[:1] or [
-        file for file in files if re.search(r"^[ \t\"']*names[\"']?[ \t]*:", read_text(file), re.MULTILINE)
+        file for file in files if re.search(r"^[\"']?names[\"']?[ \t]*:", read_text(file), re.MULTILINE)
     ]
     if len(found) > 1:
         raise SourceError(f"{path} has several dataset files ({', '.join(file.name for file in found)}). Give one.")
@@ -86,7 +86,7 @@ def _find(written: str, folder: Path, root: str) -> Path | None:
 def _listed_images(written: str, folder: Path, root: str) -> list[Path]:
     """The images in the folder or the list file that a dataset file names, or the one image that it names."""
     found = _find(written, folder, root)
-    if found is None:
+    if found is None or found.resolve() == Path(found.resolve().anchor):  # a stray slash must not search every disk
         return []
     if found.is_dir():
         return files_under(found, IMAGE_SUFFIXES, named=False)

@@ -55,11 +55,6 @@ def _messages(camera: BagCamera, topic: str) -> Iterator[_Message]:
         yield _Message(stamp_ns(message.header), record.time_ns, named)
 
 
-def recorded_boxes(camera: BagCamera, topic: str) -> Iterator[tuple[int, Detections]]:
-    """Each message's stamp and boxes."""
-    return ((message.stamp_ns, message.boxes) for message in _messages(camera, topic))
-
-
 def _frames_for(messages: Sequence[_Message], frames: Sequence[FrameTimes]) -> list[int]:
     """The index of each message's frame, among frames that their stamps do not tell apart.
 

@@ -54,7 +54,7 @@ def _row(cells: Sequence[str], delimiter: str) -> _Row:
 
     if len(cells) < 9:
         raise ValueError(f"expected at least 9 columns, not {len(cells)}")
-    frame, *edges = numbers(cells[2:7])
+    _, frame, *edges = numbers([cells[0], *cells[2:7]])
     if frame < 0 or not frame.is_integer():
         raise ValueError(f"{cells[2]} is not a frame's number")
     scores: dict[str, float] = {}
