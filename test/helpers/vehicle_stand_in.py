@@ -61,7 +61,7 @@ class Vehicle:
         """Jazzy's wheels stand for Humble, which has none."""
         self.run(self.python, "-m", "venv", "--system-site-packages", "--without-pip", self._ros)
         self._pip(self._ros / "bin/python", "-r", ROOT / "requirements/ros.txt")
-        self.run(self._ros / "bin/python", ROOT / "scripts/build_vision_msgs.py", PYTHONPATH=str(ROOT))
+        self.run(self._ros / "bin/python", ROOT / "scripts/build_messages.py", PYTHONPATH=str(ROOT))
 
     def _pip(self, python, *words):
         self.run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-compile", *words)

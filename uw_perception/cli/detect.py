@@ -4,7 +4,7 @@ The ending of --out chooses the format:
 
   .json    a COCO file with scored annotations
   .csv     one row a detection
-  .mcap    a bag with the frames and their Detection2DArray
+  .mcap    a bag with the frames and their Detection2DArray; a bag's topics are kept
   .mp4     annotated video
   .jpg     one annotated picture; also .png
   none     a folder of annotated pictures

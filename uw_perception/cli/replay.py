@@ -2,6 +2,7 @@
 
 Playing starts once something subscribes. A topic that already has a publisher is refused, which takes three
 seconds to find out, and playing stops if one appears: recorded frames must not mix with a live camera's.
+A bag's frames keep their frame_id, and its calibration, ranges, depth images and tf are played beside them.
 
   uw-perception replay dive.mkv --loop
   uw-perception replay photos/ --rate 2 --to /front/image_raw/compressed

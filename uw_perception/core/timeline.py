@@ -59,7 +59,7 @@ class Timeline:
             self._first_stamp, self._frames_since_start = stamp_ns or 0, 0
         step, fault = self._step(self._time, stamp_ns, elapsed, following_ns)
         if fault:
-            self.repairs[fault] += 1
+            self.repairs = self.repairs + collections.Counter([fault])  # another thread may be reading it
         self._time += step
         return self._time
 

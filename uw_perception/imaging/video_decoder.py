@@ -119,7 +119,7 @@ class VideoDecoder(Generic[Tag]):
             context.width, context.height, context.pix_fmt = packet.layout
         self._context, self._form = context, (packet.codec, packet.layout)
 
-    def _frames(self, packet: av.Packet | None) -> list[tuple[Tag, VideoFrame]]:
+    def _frames(self, packet: Any) -> list[tuple[Tag, VideoFrame]]:
         try:
             decoded = self._context.decode(packet)
         except av.FFmpegError:

@@ -1,4 +1,7 @@
-"""Message types and headers. rosbags lacks vision_msgs 4, whose layouts are the same from Humble to Lyrical."""
+"""Message types and headers, and the layouts that rosbags or the ROS wheels lack.
+
+Those layouts are the same from Humble to Lyrical.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ LABEL_INFO = "vision_msgs/msg/LabelInfo"
 
 _HEADER = "std_msgs/Header header"
 _RESULTS = "vision_msgs/ObjectHypothesisWithPose[] results"
-VISION_MSGS = {
+_VISION_MSGS = {
     "Point2D": ["float64 x", "float64 y"],
     "Pose2D": ["vision_msgs/Point2D position", "float64 theta"],
     "BoundingBox2D": ["vision_msgs/Pose2D center", "float64 size_x", "float64 size_y"],
@@ -36,7 +39,8 @@ VISION_MSGS = {
     "LabelInfo": [_HEADER, "vision_msgs/VisionClass[] class_map", "float32 threshold"],
 }
 _FOXGLOVE_FIELDS = ["builtin_interfaces/Time timestamp", "string frame_id", "uint8[] data", "string format"]
-LAYOUTS = {f"vision_msgs/msg/{name}": fields for name, fields in VISION_MSGS.items()} | {
+LAYOUTS = {f"vision_msgs/msg/{name}": fields for name, fields in _VISION_MSGS.items()} | {
+    TRANSFORMS: ["geometry_msgs/TransformStamped[] transforms"],
     FOXGLOVE_IMAGE: _FOXGLOVE_FIELDS,
     FOXGLOVE_VIDEO: _FOXGLOVE_FIELDS,
     FFMPEG_PACKET: [

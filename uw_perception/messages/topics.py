@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 import re
 from collections.abc import Sequence
 
+from uw_perception.core.defaults import DEFAULT_TOPIC
 from uw_perception.core.errors import ConfigError
 
 DETECTIONS = "detections"
@@ -35,6 +37,18 @@ def camera_namespace(topic: str) -> str:
     `/front/image_raw` and `/front/image_raw/compressed` give `/front`; `/image` gives `/`, and `image` `.`.
     """
     return posixpath.dirname(without_transport(topic)) or "."
+
+
+def camera_topics(image_topics: Sequence[str], streams: int, chosen: Sequence[str]) -> list[str]:
+    """A topic for each camera: `image_topics`, and then `camera/video`, `camera2/video` and so on for the streams.
+
+    Streams take the place of the default topic, unless the `chosen` output namespaces have an entry for it too.
+    """
+    unused = streams and tuple(image_topics) == (DEFAULT_TOPIC,) and len(chosen) != streams + 1
+    given = [] if unused else list(image_topics)
+    taken = {camera_namespace(topic).strip("/") for topic in given}
+    names = (f"camera{number if number > 1 else ''}" for number in itertools.count(1))
+    return given + [beside(name, VIDEO) for name in itertools.islice((n for n in names if n not in taken), streams)]
 
 
 def output_namespaces(image_topics: Sequence[str], chosen: Sequence[str]) -> list[str]:

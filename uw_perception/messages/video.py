@@ -40,5 +40,5 @@ def video_packet(message: Any) -> VideoPacket | None:
 def video_message(packet: VideoPacket, header: Any, type_name: str) -> Any:
     """A packet as a `CompressedVideo` or a `CompressedImage`."""
     kind, data = typestore().types[type_name], np.frombuffer(packet.data, np.uint8)
-    text = "h265" if packet.codec == "hevc" else packet.codec
+    text = {"hevc": "h265", "mjpeg": "jpeg"}.get(packet.codec, packet.codec)
     return kind(header.stamp, header.frame_id, data, text) if type_name == FOXGLOVE_VIDEO else kind(header, text, data)

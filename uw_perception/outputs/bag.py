@@ -20,7 +20,8 @@ from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_message, label_info_message
 from uw_perception.messages.layouts import make_header, serialize, typestore
 from uw_perception.outputs.writers import Write, single_file
-from uw_perception.sources.bags.camera import NAME_TOPIC
+from uw_perception.sources.bags.camera import NAME_TOPIC, BagCamera
+from uw_perception.sources.bags.companions import RecordCursor, companion_topics
 from uw_perception.sources.camera_messages import camera_message
 from uw_perception.sources.stills import RATE
 from uw_perception.system.outputs import Inputs, ResultSet
@@ -72,7 +73,24 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
                 frame = dataclasses.replace(frame, load=lambda _: picture)
             image, _ = camera_message(frame, compressed=True)
             add(f"{CAMERA}/image_raw/compressed", frame.time_ns, image)
-            add(f"{CAMERA}/detections", frame.time_ns, detections_message(detections, image.header))
+            found = detections.scaled(picture.size_wh, picture.shape_wh)
+            add(f"{CAMERA}/detections", frame.time_ns, detections_message(found, image.header))
+
+        yield write
+
+
+@contextmanager
+def copying_writer(path: Path, source: BagCamera) -> Iterator[Write]:
+    """Write a bag's camera and its companions as they were recorded, with the detections beside them."""
+    cursor = RecordCursor(source.bag, [source.topic, *source.name_topics, *companion_topics(source)])
+    with bag_file(path) as add:
+
+        def write(frame: Frame, _picture: Picture, detections: Detections) -> None:
+            recorded = frame.recorded_ns or 0
+            for record, message in cursor.until(recorded):
+                add(record.topic, record.time_ns, message)
+            found = detections_message(detections, make_header(frame.stamp_ns, frame.frame_id))
+            add(topics.beside(source.namespace, topics.DETECTIONS), recorded, found)
 
         yield write
 

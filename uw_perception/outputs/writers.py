@@ -43,9 +43,11 @@ def _suffix(path: Path) -> str:
     return suffix
 
 
-def open_writer(path: Path, class_names: Sequence[str]) -> AbstractContextManager[Write]:
+def open_writer(path: Path, class_names: Sequence[str], source: Source | None = None) -> AbstractContextManager[Write]:
     """The writer for a file, or for a folder that exists."""
     module = importlib.import_module(f"{__package__}.{_MODULES[_suffix(path)]}")
+    if _suffix(path) == ".mcap" and hasattr(source, "bag"):
+        return module.copying_writer(path, source)
     return (module.writer if _suffix(path) else module.folder_writer)(path, class_names)
 
 
@@ -74,7 +76,7 @@ def write_detections(
     destination = single_file if suffix else _PICTURE_FOLDER.output
     with (
         destination(path, source.inputs | Inputs([detector.model.origin]), overwrite=overwrite) as output,
-        open_writer(output.path, detector.class_names) as write,
+        open_writer(output.path, detector.class_names, source) as write,
     ):
         for frame, picture, detections in output.until_stopped(processor.process_source(source)):
             write(frame, picture, detections)

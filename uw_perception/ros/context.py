@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -14,12 +16,28 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.validate_topic_name import validate_topic_name
 
 from uw_perception.core.errors import ConfigError
+from uw_perception.sources.live.address import without_secrets
 from uw_perception.system.hardware import reuse_large_buffers
 
 
 def middleware() -> str:
     """The name of the RMW implementation in use."""
     return str(rclpy.utilities.get_rmw_implementation_identifier())
+
+
+@functools.cache
+def message_class(type_name: str) -> type | None:
+    """rclpy's class for a type such as `sensor_msgs/msg/Image`, or None if its package is not installed."""
+    module, _, name = type_name.replace("/", ".").rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), name, None)
+    except ImportError:
+        return None
+
+
+def how_to_install(type_name: str) -> str:
+    """The command that installs a message type's package."""
+    return f"sudo apt install ros-$ROS_DISTRO-{type_name.partition('/')[0].replace('_', '-')}"
 
 
 @contextlib.contextmanager
@@ -30,7 +48,7 @@ def ros_context(arguments: Sequence[str] = ()) -> Iterator[None]:
         rclpy.init(args=["uw_perception", *arguments], signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:
         remedy = "\nAfter --ros-args, write each parameter as -p NAME:=VALUE." if arguments else ""
-        raise ConfigError(f"ROS cannot start: {error}{remedy}") from error
+        raise ConfigError(without_secrets(f"ROS cannot start: {error}{remedy}")) from None
     try:
         yield
     finally:

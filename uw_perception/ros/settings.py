@@ -9,6 +9,7 @@ from typing import Any
 
 from uw_perception.core import defaults
 from uw_perception.core.errors import ConfigError
+from uw_perception.sources.live.address import without_secrets
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class ParameterSpec:
             items = value.split(",") if isinstance(value, str) else [] if value is None else value
             if isinstance(items, (list, tuple)) and all(isinstance(item, str) for item in items):
                 return tuple(item.strip() for item in items if item.strip())
-            raise ConfigError(f"{self.name} must be a list of names, or names joined by commas, not {value!r}.")
+            raise ConfigError(
+                without_secrets(f"{self.name} must be a list of names, or names joined by commas, not {value!r}.")
+            )
         kind = type(self.default)
         if type(value) is not kind and (type(value), kind) != (int, float):
             raise ConfigError(f"{self.name} must be of type {kind.__name__}, not {value!r}.")
@@ -69,8 +72,11 @@ class Settings:
         defaults.DEFAULT_MODEL, "A shipped model's name, a .safetensors model file or an Ultralytics .pt"
     )
     image_topics: tuple[str, ...] = _fixed(
-        (defaults.DEFAULT_TOPIC,), "The cameras; each carries Image or CompressedImage"
+        (defaults.DEFAULT_TOPIC,), "The cameras' topics; each carries pictures or compressed video"
     )
+    video_urls: tuple[str, ...] = _fixed((), "Live streams: udp://0.0.0.0:PORT, rtsp://..., an SDP file or /dev/videoN")
+    video_frame_ids: tuple[str, ...] = _fixed((), "For each stream, its frame_id; empty means its namespace's name")
+    video_calibrations: tuple[str, ...] = _fixed((), "For each stream, camera_calibration's YAML file or `none`")
     output_namespaces: tuple[str, ...] = _fixed((), "Where each camera's outputs go; empty means beside its topic")
     device: str = _live("auto", "auto, cpu, cuda or cuda:N")
     backend: str = _live("auto", "What runs the network", choices=defaults.BACKENDS)

@@ -33,6 +33,9 @@ def read_sections(path: str) -> Sections:
     """The sections of a params file."""
     try:
         return _sections(yaml.safe_load(Path(path).read_bytes()), "")
+    except yaml.MarkedYAMLError as error:  # its text would quote the line, which may hold a password
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"Cannot read the params file {path}, at line {line}: {error.problem}") from None
     except (OSError, RecursionError, yaml.YAMLError) as error:
         raise ConfigError(f"Cannot read the params file {path}: {error}") from error
 

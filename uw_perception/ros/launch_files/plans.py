@@ -16,7 +16,7 @@ import yaml
 
 from uw_perception.core.defaults import USER_ERROR_STATUS
 from uw_perception.core.errors import ConfigError
-from uw_perception.messages.topics import ANNOTATED, DECODED_PREVIEW, MARKERS, beside, output_namespaces
+from uw_perception.messages.topics import ANNOTATED, DECODED_PREVIEW, MARKERS, beside, camera_topics, output_namespaces
 from uw_perception.ros.launch_files.params_files import (
     Sections,
     parameters_for,
@@ -25,6 +25,7 @@ from uw_perception.ros.launch_files.params_files import (
     write_overrides,
 )
 from uw_perception.ros.settings import PARAMETERS, misspellings, refuse_misspellings
+from uw_perception.sources.live.address import without_secrets
 from uw_perception.system.files import share_dir
 
 PACKAGE = "uw_perception"
@@ -53,6 +54,7 @@ PARAMETER_ARGUMENTS = {
 }
 VIEW_ARGUMENTS = {
     "image_topics": ("", "As given to the detector; these topics themselves are never subscribed to"),
+    "video_urls": ("", "As given to the detector; the streams are only counted, and never opened"),
     "output_namespaces": ("", "As given to the detector"),
     "params_file": ("", "As given to the detector"),
     "namespace": ("", "As given to the detector"),
@@ -165,8 +167,8 @@ def _given_parameters(scope: Scope) -> dict[str, Any]:
                 given[name] = ",".join(items)
             else:
                 given[name] = parameter.parse(text if isinstance(parameter.default, str) else yaml.safe_load(text))
-        except yaml.YAMLError as error:
-            raise ConfigError(f"{name} cannot be read: {text!r}.") from error
+        except yaml.YAMLError:
+            raise ConfigError(without_secrets(f"{name} cannot be read: {text!r}.")) from None
     return given
 
 
@@ -187,13 +189,14 @@ def _params_file(scope: Scope) -> dict[str, Sections]:
 def _values(scope: Scope, files: Mapping[str, Sections], given: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that the launch files need, as the detector will get them."""
     values = parameters_for(scope.node(), [*scope.inherited_parameters(), *files.values()]) | dict(given)
-    names = ("image_topics", "output_namespaces", "first_track_id")
+    names = ("image_topics", "video_urls", "output_namespaces", "first_track_id")
     return {name: PARAMETERS[name].parse(values.get(name, PARAMETERS[name].default)) for name in names}
 
 
 def _outputs(values: Mapping[str, Any]) -> list[str]:
     """The cameras' output namespaces as they are written: relative ones follow the node's namespace."""
-    return output_namespaces(values["image_topics"], values["output_namespaces"])
+    chosen = values["output_namespaces"]
+    return output_namespaces(camera_topics(values["image_topics"], len(values["video_urls"]), chosen), chosen)
 
 
 def _rviz(scope: Scope, namespaces: Sequence[str], picture: str, sim_time: bool | None = None) -> Program:
@@ -237,6 +240,8 @@ def detector_programs(scope: Scope) -> list[Program]:
     ]
     outputs = _outputs(values)
     if source := scope.text("source"):
+        if len(outputs) == len(values["video_urls"]):
+            raise ConfigError("source plays into the first of image_topics, but video_urls has taken their place.")
         topic = scope.text("source_topic")
         flags = {"--loop": scope.switch("loop"), "--clock": sim_time, f"--topic={topic}": topic}
         arguments = [source, "--to", values["image_topics"][0], *(flag for flag, on in flags.items() if on)]

@@ -29,6 +29,7 @@ from uw_perception.ros.node.camera import Camera, camera_plan
 from uw_perception.ros.node.configuration import Configuration
 from uw_perception.ros.node.dispatcher import Dispatcher
 from uw_perception.ros.settings import PARAMETERS, ParameterSpec, Settings, misspellings, ros_value
+from uw_perception.sources.live.address import parse_addresses, without_secrets
 
 POLL_PERIOD_SECONDS = 0.1
 DIAGNOSTICS_PERIOD_SECONDS = 1.0
@@ -50,6 +51,11 @@ def _descriptor(parameter: ParameterSpec) -> ParameterDescriptor:
 
 def _declare_parameters(node: Node) -> Settings:
     """Declare every parameter, and return their checked values."""
+    given = node._parameter_overrides  # rclpy has no public list of them
+    urls = PARAMETERS["video_urls"].parse(given["video_urls"].value) if "video_urls" in given else ()
+    parse_addresses(urls)  # a mistyped one may hold a password that would not be recognised
+    if (shown := tuple(map(without_secrets, urls))) != urls:
+        given["video_urls"] = Parameter("video_urls", value=ros_value(shown))  # parameters are published and recorded
     try:
         values = {
             name: parameter.parse(node.declare_parameter(name, parameter.default, _descriptor(parameter)).value)
@@ -57,10 +63,10 @@ def _declare_parameters(node: Node) -> Settings:
         }
     except ParameterException as error:
         raise ConfigError(str(error.args[0])) from error
-    given = node._parameter_overrides  # rclpy has no public list of them
     if others := [name for name in given if not node.has_parameter(name)]:  # they may be other nodes', so never fatal
         ignored = f"These are not parameters of this node, and have no effect: {', '.join(others)}."
         node.get_logger().warning(" ".join([ignored, *misspellings(given)]))
+    values["video_urls"] = urls
     return Settings(**values)
 
 

@@ -25,10 +25,9 @@ class CameraDiagnostics:
         self._last_faults: dict[str, tuple[float, str]] = {}
         self._kinds: set[str] = set()
 
-    def received(self) -> float:
+    def received(self, at: float) -> None:
         self.counts["received"] += 1
-        self._arrivals.append(time.monotonic())
-        return self._arrivals[-1]
+        self._arrivals.append(at)
 
     def processed(self, received_at: float) -> None:
         self.counts["processed"] += 1
@@ -70,7 +69,7 @@ class CameraDiagnostics:
         latencies = [latency for when, latency in self._results.copy() if now - when < span]
         level, message = self._verdict(now, bool(latencies), why_silent, problems)
         values = {
-            "input_hz": f"{sum(now - when < span for when in self._arrivals) / span:.1f}",
+            "input_hz": f"{sum(now - when < span for when in self._arrivals.copy()) / span:.1f}",
             "output_hz": f"{len(latencies) / span:.1f}",
             "latency_ms": f"{statistics.median(latencies) * 1000:.1f}" if latencies else "",
             **{name: str(count) for name, count in self.counts.items()},

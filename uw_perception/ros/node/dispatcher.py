@@ -10,7 +10,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
@@ -18,13 +17,13 @@ from rclpy.node import Node
 from uw_perception.core.defaults import FAULT_STATUS
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import FrameError
-from uw_perception.core.frames import Picture
-from uw_perception.messages.images import decode_message
+from uw_perception.core.frames import NANOSECONDS, Picture
 from uw_perception.messages.layouts import stamp_ns
 from uw_perception.ros.node.camera import Camera
+from uw_perception.ros.node.camera_input import CameraInput, Received
 from uw_perception.ros.node.configuration import Configuration
 from uw_perception.ros.node.diagnostics import CameraDiagnostics
-from uw_perception.ros.node.subscription import IMAGE_CLASSES, FollowingSubscription
+from uw_perception.ros.node.subscription import FollowingSubscription
 
 STALL_SECONDS = 3.0
 FAILURES, FAILING_SECONDS = 10, 3.0
@@ -129,73 +128,74 @@ class Dispatcher:
         self._log, self._configuration = node.get_logger(), configuration
         settings = configuration.serving
         self._inference, self._aside, self._building = map(LatestJobWorker, ("uw-inference", "uw-aside", "uw-shape"))
-        self._newest: dict[Camera, Any] = {}
+        self._newest: dict[Camera, Received] = {}
         self._watchdog = Watchdog(settings.hang_timeout, self._log.fatal)
-        self._images: dict[Camera, FollowingSubscription] = {}
-        self._inputs: list[FollowingSubscription] = []
+        self._inputs: dict[Camera, CameraInput] = {}
+        self._sensors: list[FollowingSubscription] = []
         self._logged: dict[Camera, str] = {}
         for camera in cameras:
             camera.health = CameraDiagnostics()
-            on_image = functools.partial(self._on_image, camera)
-            self._images[camera] = FollowingSubscription(
-                node, camera.topic, IMAGE_CLASSES, on_image, reliability=settings.reliability
-            )
-            self._inputs.append(self._images[camera])
+            on_frame = functools.partial(self._on_frame, camera)
+            self._inputs[camera] = CameraInput(node, camera, settings.reliability, on_frame)
             if camera.outputs_3d:
-                self._inputs += camera.outputs_3d.subscribe(
+                self._sensors += camera.outputs_3d.subscribe(
                     functools.partial(self._later, camera, camera.outputs_3d.publish_ready)
                 )
         self.follow_publishers()
 
     def follow_publishers(self) -> None:
-        for subscription in self._inputs:
+        for subscription in filter(None, [*(one.subscription for one in self._inputs.values()), *self._sensors]):
             subscription.follow_publishers()
 
     def close(self) -> None:
-        """Unsubscribe, and stop the threads."""
-        for subscription in self._inputs:
+        """Unsubscribe, close the streams, and stop the threads."""
+        for one in self._inputs.values():
+            one.close()
+            self._watchdog.check()  # a stream may take seconds to close
+        for subscription in self._sensors:
             subscription.close()
         for worker in (self._building, self._inference, self._aside):
             worker.stop()
         self._watchdog.stop()
 
-    def _on_image(self, camera: Camera, message: Any) -> None:
-        self._newest[camera] = message
-        self._submit(self._inference, camera, self._detect, message, camera.health.received())
+    def _on_frame(self, camera: Camera, frame: Received) -> None:
+        self._newest[camera] = frame
+        camera.health.received(frame.at)
+        self._submit(self._inference, camera, self._detect, frame)
 
     def _submit(self, worker: LatestJobWorker, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
         displaced = worker.submit(camera, functools.partial(self._guarded, camera, work, camera, *arguments))
         camera.health.counts["dropped"] += displaced
 
-    def _detect(self, camera: Camera, message: Any, received_at: float) -> None:
+    def _detect(self, camera: Camera, frame: Received) -> None:
         processor = camera.follow_settings()
-        picture = decode_message(message, processor.long_side)
-        if len(self._images) > 1 and processor.detector.would_stall(picture.size_wh):
-            self._submit(self._building, camera, self._build, message, received_at, picture.size_wh)
+        picture = frame.load(processor.long_side)
+        if len(self._inputs) > 1 and processor.detector.would_stall(picture.shape_wh):
+            self._submit(self._building, camera, self._build, frame, picture.shape_wh)
             return
         with self._watchdog.watching():
-            detections = processor.process(picture, stamp_ns(message.header))
-        camera.publish_detections(detections, message.header)
-        camera.health.processed(received_at)
-        self._hand_on(camera, message, picture, detections)
+            detections = processor.process(picture, stamp_ns(frame.header), round(frame.at * NANOSECONDS))
+        camera.publish_detections(detections, frame.header)
+        camera.health.processed(frame.at)
+        self._hand_on(camera, frame, picture, detections)
 
-    def _build(self, camera: Camera, message: Any, received_at: float, size_wh: tuple[int, int]) -> None:
+    def _build(self, camera: Camera, frame: Received, size_wh: tuple[int, int]) -> None:
         """Prepare the detector for a new frame size, while the other cameras are served."""
         self._configuration.detector.build_aside(size_wh)
-        if self._newest[camera] is message:
-            self._submit(self._inference, camera, self._detect, message, received_at)
+        if self._newest[camera] is frame:
+            self._submit(self._inference, camera, self._detect, frame)
         else:
             camera.health.counts["dropped"] += 1
 
-    def _hand_on(self, camera: Camera, message: Any, picture: Picture, detections: Detections) -> None:
-        camera.size_wh = picture.size_wh
+    def _hand_on(self, camera: Camera, frame: Received, picture: Picture, detections: Detections) -> None:
+        camera.size_wh = picture.shape_wh
         if camera.health.counts["processed"] == 1:
             self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
         if camera.outputs_3d:
-            camera.outputs_3d.add(message.header, picture.size_wh, detections)
+            camera.outputs_3d.add(frame.header, picture.size_wh, detections)
             self._later(camera, camera.outputs_3d.publish_ready)
         if camera.pictures.is_due():
-            self._later(camera, camera.pictures.publish, message, picture, detections)
+            self._later(camera, camera.pictures.publish, frame.header, frame.load, picture, detections)
 
     def _later(self, camera: Camera, work: Callable[..., None], *arguments: object) -> None:
         self._aside.submit(work, functools.partial(self._guarded, camera, work, *arguments))
@@ -213,10 +213,13 @@ class Dispatcher:
         """Yield each camera's status, log any new problem, and restart the watchdog's timer."""
         detector = self._configuration.detector
         model, backend, stall = detector.model, detector.backend, self._watchdog.check()
-        for camera, subscription in self._images.items():
-            camera.health.listening_since = subscription.since
+        for camera, source in self._inputs.items():
+            if source.subscription:
+                camera.health.listening_since = source.subscription.since
             details = {
-                "subscription": str(subscription),
+                "repaired_stamps": str(camera.processor.timeline.repairs.total()),
+                **{name: str(count) for name, count in source.counts().items()},
+                "subscription": str(source.subscription or camera.plan.stream),
                 "backend": str(backend),
                 "model": model.name,
                 "model_sha256": model.sha256,
@@ -225,7 +228,7 @@ class Dispatcher:
             }
             lasting = camera.outputs_3d.problems() if camera.outputs_3d else []
             status = camera.health.status(
-                subscription.why_silent, [*node_problems, *backend.problems, *lasting], details
+                source.why_silent, [*node_problems, *backend.problems, *source.problems(), *lasting], details
             )
             status.name, status.hardware_id = camera.name, backend.device
             if stall:

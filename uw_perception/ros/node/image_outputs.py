@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
@@ -13,7 +14,7 @@ from uw_perception.core.frames import Picture
 from uw_perception.imaging.annotation import annotate
 from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.messages import topics
-from uw_perception.messages.images import compressed_message, decode_message, image_message
+from uw_perception.messages.images import compressed_message, image_message
 from uw_perception.messages.layouts import serialize
 from uw_perception.ros.node.configuration import Configuration
 
@@ -47,7 +48,9 @@ class ImageOutputs:
         """Whether someone listens and the limits allow another picture."""
         return self._annotated_is_due() or self._preview_is_due()
 
-    def publish(self, message: Any, picture: Picture, detections: Detections) -> None:
+    def publish(
+        self, header: Any, load: Callable[[int | None], Picture], picture: Picture, detections: Detections
+    ) -> None:
         """Draw and publish whichever pictures are due."""
         settings = self._configuration.serving
         if self._annotated_is_due():
@@ -55,10 +58,10 @@ class ImageOutputs:
             # A frame that comes a little late does not lower the mean rate.
             self._annotated_at = max(self._annotated_at + period, time.monotonic() - period / 2)
             if max(picture.pixels.shape) < min(size, max(picture.size_wh)):
-                picture = decode_message(message, size)
-            self._annotated.publish(serialize(image_message(annotate(picture, detections, size), message.header)))
+                picture = load(size)
+            self._annotated.publish(serialize(image_message(annotate(picture, detections, size), header)))
         if self._preview_is_due():
             jpeg = encode_jpeg(annotate(picture, detections, settings.preview_size), PREVIEW_QUALITY)
-            data = serialize(compressed_message(jpeg, message.header))
+            data = serialize(compressed_message(jpeg, header))
             self._preview_at, self._preview_bits = time.monotonic(), 8 * len(data)
             self._preview.publish(data)

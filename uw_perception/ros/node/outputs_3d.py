@@ -8,11 +8,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from builtin_interfaces.msg import Duration
+from builtin_interfaces.msg import Duration, Time
 from geometry_msgs.msg import Point, Pose, Vector3
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo, Image, Range
-from std_msgs.msg import ColorRGBA
+from std_msgs.msg import ColorRGBA, Header
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
@@ -21,7 +20,7 @@ from uw_perception.core.drawing import class_colour
 from uw_perception.core.errors import FrameError
 from uw_perception.messages import topics
 from uw_perception.messages.detections import detections_3d_message
-from uw_perception.messages.layouts import serialize, stamp_ns
+from uw_perception.messages.layouts import CAMERA_INFO, IMAGE, RANGE, serialize, stamp_ns
 from uw_perception.pipeline.processor import FrameProcessor
 from uw_perception.ros.node.diagnostics import WINDOW_SECONDS
 from uw_perception.ros.node.subscription import FollowingSubscription
@@ -34,7 +33,8 @@ _KEPT_FRAMES = 64
 
 def marker_array(detections: Detections, header: Any) -> MarkerArray:
     """A tile and a name for each object. They replace the last frame's, and expire if no other frame follows."""
-    markers = [Marker(header=header, action=Marker.DELETEALL)]
+    ros_header = Header(stamp=Time(sec=header.stamp.sec, nanosec=header.stamp.nanosec), frame_id=header.frame_id)
+    markers = [Marker(header=ros_header, action=Marker.DELETEALL)]
     centres, sizes = detections.data["position"], detections.data["size"]
     rows = zip(
         detections.labels, detections.ids, detections.class_ids.tolist(), centres.tolist(), sizes.tolist(), strict=True
@@ -42,7 +42,7 @@ def marker_array(detections: Detections, header: Any) -> MarkerArray:
     for number, (label, track, class_id, (x, y, z), (width, height)) in enumerate(rows):
         blue, green, red = (level / 255 for level in class_colour(class_id))
         common = {
-            "header": header,
+            "header": ros_header,
             "id": number,
             "lifetime": LIFETIME,
             "color": ColorRGBA(r=red, g=green, b=blue, a=0.8),
@@ -95,9 +95,9 @@ class Outputs3d:
         self._locator.readings.clear()
         self._waiting.clear()
         self._inputs = [
-            FollowingSubscription(self._node, self._info_topic, [CameraInfo], keep_info, latched=True),
+            FollowingSubscription(self._node, self._info_topic, [CAMERA_INFO], keep_info, latched=True),
             FollowingSubscription(
-                self._node, self._locator.sensor, [Range if self._locator.is_altimeter else Image], keep_reading
+                self._node, self._locator.sensor, [RANGE if self._locator.is_altimeter else IMAGE], keep_reading
             ),
         ]
         return self._inputs

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import CompressedImage, Image
 
 from uw_perception.messages import layouts, topics
+from uw_perception.ros.context import how_to_install, message_class
 
-IMAGE_CLASSES = (Image, CompressedImage)
+PACKET_DEPTH = 100  # each packet of a video is needed, while of pictures only the newest is
+_PACKET_TYPES = (layouts.COMPRESSED_IMAGE, layouts.FOXGLOVE_VIDEO, layouts.FFMPEG_PACKET)
 
 
 class _Form(NamedTuple):
@@ -33,7 +34,7 @@ class FollowingSubscription:
         self,
         node: Node,
         topic: str,
-        classes: Sequence[type],
+        types: Sequence[str],
         callback: Callable[[Any], None],
         *,
         reliability: str = "auto",
@@ -41,7 +42,7 @@ class FollowingSubscription:
     ) -> None:
         self._node, self._topic, self._callback = node, topic, callback
         self._reliability, self._latched = reliability, latched
-        self._classes = {f"sensor_msgs/msg/{one.__name__}": one for one in classes}
+        self._types = types
         self.name = node.resolve_topic_name(topic)
         self.since = time.monotonic()  # when it last subscribed, or began to wait for a publisher
         self._subscription: Any = None
@@ -62,9 +63,12 @@ class FollowingSubscription:
             for one in self._node.get_publishers_info_by_topic(self.name)
         ]
 
+    def _can_hear(self, type_name: str) -> bool:
+        return type_name in self._types and message_class(type_name) is not None
+
     def follow_publishers(self) -> None:
         """Subscribe, or subscribe anew, if the publishers' type or QoS calls for it. Call this often."""
-        offers = [offer for offer in self._publishers() if offer.type_name in self._classes]
+        offers = [offer for offer in self._publishers() if self._can_hear(offer.type_name)]
         if not offers:
             return
         types = [offer.type_name for offer in offers]
@@ -76,12 +80,12 @@ class FollowingSubscription:
         if form != self._form:
             self.close()
             qos = QoSProfile(
-                depth=1,
+                depth=PACKET_DEPTH if form.type_name in _PACKET_TYPES else 1,
                 reliability=ReliabilityPolicy.RELIABLE if form.reliable else ReliabilityPolicy.BEST_EFFORT,
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if form.latched else DurabilityPolicy.VOLATILE,
             )
             self._subscription = self._node.create_subscription(
-                self._classes[form.type_name], self._topic, self._callback, qos
+                message_class(form.type_name), self._topic, self._callback, qos
             )
             self._form, self.since = form, time.monotonic()
             self._node.get_logger().info(f"Subscribed to {self.name} ({self}).")
@@ -95,7 +99,7 @@ class FollowingSubscription:
         names = [
             name
             for name, types in self._node.get_topic_names_and_types()
-            if self._classes.keys() & types and name != self.name and f"/{topics.DETECTIONS}/" not in name
+            if any(map(self._can_hear, types)) and name != self.name and f"/{topics.DETECTIONS}/" not in name
             if self._node.count_publishers(name)
         ]
         if names:
@@ -107,9 +111,11 @@ class FollowingSubscription:
         offers = self._publishers()
         if not offers:
             return f"{self.name} has no publisher. {self._alternatives()}"
-        if not any(offer.type_name in self._classes for offer in offers):
-            remedy = self._alternatives()
-            return f"{self.name} carries {offers[0].type_name}, not {' or '.join(self._classes)}. {remedy}"
+        if not any(self._can_hear(offer.type_name) for offer in offers):
+            carried = f"{self.name} carries {offers[0].type_name}"
+            if offers[0].type_name in self._types:
+                return f"{carried}, which is not installed here: {how_to_install(offers[0].type_name)}"
+            return f"{carried}, not {' or '.join(self._types[:2])}. {self._alternatives()}"
         if self._form and self._form.reliable and not any(offer.reliable for offer in offers):
             return f"QoS mismatch: {self.name} is best effort, but reliability is set to reliable. Set it to auto."
         lossy = self._form is not None and self._form[:2] == (layouts.IMAGE, False)

@@ -14,9 +14,12 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CompressedImage, Image
 
 from uw_perception.core.errors import ConfigError
-from uw_perception.core.frames import FRAME_ID, NANOSECONDS, Frame
+from uw_perception.core.frames import NANOSECONDS, Frame
 from uw_perception.messages.layouts import make_header, serialize
 from uw_perception.ros.context import absolute_topic, ros_context
+from uw_perception.ros.tools.companions import CompanionPlayer, Restamped
+from uw_perception.sources.bags.camera import BagCamera
+from uw_perception.sources.bags.companions import RecordCursor
 from uw_perception.sources.camera_messages import camera_message
 from uw_perception.sources.source import Source, usable_frames
 
@@ -27,19 +30,30 @@ Playable = tuple[Frame, tuple[Any, tuple[int, int]]]  # a frame, its message and
 
 DISCOVERY_SECONDS = 3.3  # a Fast DDS participant that misses our greeting announces itself only every three seconds
 _MATCHING_SECONDS = 0.3
-_MAX_BACKLOG_SECONDS = 0.1
+_MAX_BACKLOG_NS = NANOSECONDS // 10
+_LEAD_NS = NANOSECONDS // 2  # of what was recorded before the first frame and after the last, this much is played
+
+
+def _sleep_until(due_ns: float) -> None:
+    time.sleep(max(0, due_ns - time.monotonic_ns()) / NANOSECONDS)
+
+
+def _scheduled(frames: Iterable[tuple[Frame, Item]], rate: float | None) -> Iterator[tuple[int, Frame, Item]]:
+    """Each frame with the steady time at which it is due. A slow source never causes a burst."""
+    due, previous = 0, None
+    for frame, item in frames:
+        if previous is not None:
+            due += round(NANOSECONDS / rate) if rate else frame.time_ns - previous
+        now = time.monotonic_ns()
+        due = now if previous is None or now - due > _MAX_BACKLOG_NS else due
+        previous = frame.time_ns
+        yield due, frame, item
 
 
 def paced(frames: Iterable[tuple[Frame, Item]], rate: float | None) -> Iterator[tuple[Frame, Item]]:
-    """Yield each frame when it is due: at `rate`, or by the source's own times. A slow source never causes a burst."""
-    due, previous = 0.0, None
-    for frame, item in frames:
-        if previous is not None:
-            due += 1 / rate if rate else max(0, frame.time_ns - previous) / NANOSECONDS
-        now = time.monotonic()
-        due = now if previous is None or now - due > _MAX_BACKLOG_SECONDS else due
-        time.sleep(max(0.0, due - now))
-        previous = frame.time_ns
+    """Yield each frame when it is due: at `rate`, or by the source's own times."""
+    for due, frame, item in _scheduled(frames, rate):
+        _sleep_until(due)
         yield frame, item
 
 
@@ -57,7 +71,7 @@ class Player:
         return usable_frames(source, functools.partial(camera_message, compressed=self._compressed), frames)
 
     def publish(self, message: Any, stamp_ns: int) -> None:
-        message.header = make_header(stamp_ns, FRAME_ID)
+        message.header = make_header(stamp_ns, message.header.frame_id)
         self._publisher.publish(serialize(message))
 
 
@@ -67,6 +81,31 @@ def _require_alone(node: Node, topic: str, own_publishers: int) -> None:
             f"{topic} already has a publisher, and recorded frames must not mix with a camera's. "
             "Choose another topic with --to."
         )
+
+
+def _with_companions(
+    frames: Iterable[tuple[int, Restamped, Item]], source: BagCamera, player: CompanionPlayer, restamp: bool
+) -> Iterator[tuple[int, Restamped, Item]]:
+    """Pass the frames on, each after playing what was recorded since the one before it."""
+    cursor, near, last_due = RecordCursor(source.bag, list(player.publishers)), list[Restamped](), 0
+
+    def play(until_ns: int, since_ns: int, due: int) -> None:
+        for record, message in cursor.until(until_ns):
+            share = (record.time_ns - since_ns) / max(1, until_ns - since_ns)
+            if share >= 0 or len(near) > 1 or record.topic in player.latched:
+                _sleep_until(last_due + (due - last_due) * min(1, share))
+                player.publish(record, message, near if restamp else ())
+
+    for due, this, item in frames:
+        recorded = this.frame.recorded_ns or 0
+        before = (near[-1].frame.recorded_ns or 0) if near else recorded - _LEAD_NS
+        near, last_due = [*near[-1:], this], last_due or due
+        player.look_for_rivals()
+        play(recorded, min(before, recorded), due)
+        last_due = due
+        yield due, this, item
+    if near:
+        play(recorded + _LEAD_NS, recorded, last_due + _LEAD_NS)
 
 
 def replay(
@@ -82,7 +121,8 @@ def replay(
 ) -> None:
     """Publish a source on a topic.
 
-    Frames are stamped with the present time or, with `clock`, keep their stamps and drive /clock.
+    Frames are stamped with the present time or, with `clock`, keep their stamps and drive /clock. A bag's calibration,
+    ranges, depth images and transforms are played beside them, and their stamps move with the frames'.
     """
     with ros_context(ros_arguments):
         node = rclpy.create_node("uw_replay")
@@ -92,6 +132,7 @@ def replay(
             time.sleep(0.05)
             _require_alone(node, name, 0)
         player = Player(node, topic)
+        companions = CompanionPlayer(node, source, name) if isinstance(source, BagCamera) else None
         ticks = node.create_publisher(Clock, "/clock", 1) if clock else None
         if wait and not player.has_listener():
             log.info("Waiting for a subscriber on %s.", name)
@@ -100,11 +141,19 @@ def replay(
         time.sleep(_MATCHING_SECONDS)  # the subscriber's side of the match may lag
         log.info("Playing %s on %s.", source.name, name)
         while True:
-            for frame, (message, _) in paced(player.messages(source), rate):
+            to_present = time.time_ns() - time.monotonic_ns()
+            frames: Iterable[tuple[int, Restamped, Any]] = (
+                (due, Restamped(frame, frame.stamp_ns if clock else due + to_present), message)
+                for due, frame, (message, _) in _scheduled(player.messages(source), rate)
+            )
+            if companions and companions.publishers and isinstance(source, BagCamera):
+                frames = _with_companions(frames, source, companions, restamp=not clock)
+            for due, (frame, stamp), message in frames:
+                _sleep_until(due)
                 _require_alone(node, name, 1)
                 if ticks is not None:
-                    ticks.publish(Clock(clock=rclpy.time.Time(nanoseconds=frame.stamp_ns).to_msg()))
-                player.publish(message, frame.stamp_ns if clock else time.time_ns())
+                    ticks.publish(Clock(clock=rclpy.time.Time(nanoseconds=stamp or frame.time_ns).to_msg()))
+                player.publish(message, stamp)
                 on_frame()
             time.sleep(1 / rate if loop and rate else _MATCHING_SECONDS)  # let the last frame arrive
             if not loop:

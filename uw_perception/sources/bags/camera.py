@@ -111,7 +111,7 @@ class BagCamera(Source):
     def _note_video(self, decoder: VideoDecoder[Frame], pictures: int) -> None:
         if not pictures:
             raise SourceError(
-                f"{self.name} has no key frame with its parameter sets on {self.topic}, so its video cannot be decoded. "
+                f"{self.name} has no key frame with its parameter sets on {self.topic}, so it cannot be decoded. "
                 "Record for longer, or have the camera repeat them (GStreamer's config-interval=-1)."
             )
         if decoder.skipped:

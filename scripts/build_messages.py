@@ -1,4 +1,4 @@
-"""Build vision_msgs, which has no wheel, into the running environment from the project's table of layouts."""
+"""Build the messages that have no wheel into the running environment, from the project's table of layouts."""
 
 import shutil
 import subprocess
@@ -7,12 +7,12 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from uw_perception.messages.layouts import VISION_MSGS
+from uw_perception.messages.layouts import LAYOUTS
 
 PACKAGE_XML = """<package format="3">
-  <name>vision_msgs</name>
-  <version>4.1.1</version>
-  <description>vision_msgs for uw_perception's demo and tests</description>
+  <name>{package}</name>
+  <version>0.0.0</version>
+  <description>Messages of {package} for uw_perception's demo and tests</description>
   <maintainer email="maintainers@uw-perception.invalid">uw_perception maintainers</maintainer>
   <license>Apache-2.0</license>
   <member_of_group>rosidl_interface_packages</member_of_group>
@@ -20,12 +20,12 @@ PACKAGE_XML = """<package format="3">
 </package>
 """
 CMAKE_LISTS = """cmake_minimum_required(VERSION 3.20)
-project(vision_msgs)
+project({package})
 find_package(ament_cmake REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(geometry_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
-rosidl_generate_interfaces(vision_msgs {files} DEPENDENCIES geometry_msgs std_msgs)
+rosidl_generate_interfaces({package} {files} DEPENDENCIES geometry_msgs std_msgs)
 ament_package()
 """
 
@@ -38,19 +38,23 @@ def forget_build_container(prefix: Path) -> None:
             export.write_text('"'.join("" if piece.startswith("/opt/python/") else piece for piece in pieces))
 
 
-def main() -> None:
+def build(package: str) -> None:
     prefix = Path(sys.prefix)
-    texts = {f"msg/{name}.msg": "\n".join(fields) + "\n" for name, fields in VISION_MSGS.items()}
-    stamp = prefix / ".vision_msgs"
+    own = {name.partition("/")[2]: fields for name, fields in LAYOUTS.items() if name.startswith(f"{package}/")}
+    texts = {f"{name}.msg": "\n".join(fields) + "\n" for name, fields in own.items()}
+    stamp = prefix / f".{package}"
     if stamp.exists() and stamp.read_text() == repr(texts):
         return
     if not (shutil.which("c++") and shutil.which("make") and Path(sysconfig.get_path("include"), "Python.h").exists()):
-        sys.exit("error: building vision_msgs needs a compiler: sudo apt install build-essential python3-dev")
-    print("Building vision_msgs.", flush=True)
+        sys.exit(f"error: building {package} needs a compiler: sudo apt install build-essential python3-dev")
+    print(f"Building {package}.", flush=True)
     forget_build_container(prefix)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "msg").mkdir()
-        project = {"package.xml": PACKAGE_XML, "CMakeLists.txt": CMAKE_LISTS.format(files=" ".join(texts))}
+        project = {
+            "package.xml": PACKAGE_XML.format(package=package),
+            "CMakeLists.txt": CMAKE_LISTS.format(package=package, files=" ".join(texts)),
+        }
         for name, text in (texts | project).items():
             Path(folder, name).write_text(text)
         settings = {
@@ -65,9 +69,10 @@ def main() -> None:
                 ["cmake", *step], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
             )
             if done.returncode:
-                sys.exit(f"{done.stdout[-4000:]}\nerror: building vision_msgs failed.")
+                sys.exit(f"{done.stdout[-4000:]}\nerror: building {package} failed.")
     stamp.write_text(repr(texts))
 
 
 if __name__ == "__main__":
-    main()
+    for package in dict.fromkeys(name.partition("/")[0] for name in LAYOUTS):
+        build(package)

@@ -1,0 +1,1 @@
+"""Live video from the network or a camera device, as packets."""
