@@ -53,7 +53,7 @@ def test_a_crowded_frame_loses_no_animals():
     found = Detector.load(image_size=1280, max_detections=1000)(crowd.image(0))
     easy = truth[np.isin(truth.labels, ["echinus", "starfish"])]
     assert matched_share([easy], [found], iou=0.4) > 0.9
-    assert len(Detector.load(image_size=1280, confidence=0.001)(crowd.image(0))) == 300
+    assert len(Detector.load(image_size=1280, confidence=0.001)(crowd.image(0))) > 300
 
 
 def test_thresholds_and_classes(dive):

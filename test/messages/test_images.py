@@ -128,7 +128,6 @@ NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
         (raw_image(BGR, "32FC1"), "depth"),
         (raw_image(BGR, "yuyv"), "even width"),
         (SimpleNamespace(format="16UC1; compressedDepth png", data=b""), "depth"),
-        (SimpleNamespace(format="h264", data=b""), "Republish"),
         (SimpleNamespace(format="jpeg", data=b""), "not a JPEG"),
         (SimpleNamespace(format="jpeg", data=compressed(NOISE).data[:2000]), "cut short"),
         (giant_jpeg(), "limit"),

@@ -241,6 +241,18 @@ def test_every_back_end_gives_ultralytics_boxes(unusual, backend):
     np.testing.assert_allclose(found.scores, expected.conf, atol=1e-4)
 
 
+def test_a_head_without_the_coarsest_map_is_padded_as_ultralytics_pads_it(tmp_path):
+    from ultralytics import YOLO
+
+    table = narrow()
+    table["head"][-1][0] = [15, 18]
+    path, image = save_checkpoint(tmp_path / "best.pt", lively(table)), IMAGE[:108]
+    expected = YOLO(path).predict(image, device="cpu", max_det=20, verbose=False)[0].boxes
+    found = Detector.load(path, device="cpu", backend="torch", max_detections=20)(image)
+    assert len(found) > 5
+    np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.02)
+
+
 def test_the_export_gives_ultralytics_output(unusual, tmp_path):
     command("export", "--model", unusual[0], "--frame-size", "192x128", "--out", tmp_path / "model.onnx")
     (output,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": as_input(IMAGE).numpy()})

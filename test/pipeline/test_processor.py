@@ -103,3 +103,9 @@ def test_precision_is_that_of_the_boxes_that_the_node_would_publish(eager, dive,
     published = sum(len(found) for *_, found in FrameProcessor(eager).process_source(source))
     hits = scores.recall * sum(row.boxes for row in scores.classes.values())
     assert scores.precision == pytest.approx(hits / published)
+
+
+def test_a_limit_that_is_reached_is_noted(bag):
+    source = open_source(bag)
+    assert {len(found) for *_, found in FrameProcessor(Detector.load(max_detections=2)).process_source(source)} == {2}
+    assert len(source.notes) == 1 and "max_detections, 2 boxes" in source.notes[0]

@@ -4,11 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from video_streams import PERIOD, START, encode, number_of, numbered, write_video_bag
+from video_streams import PERIOD, START, encode, number_of, numbered, packet_message, write_video_bag
 
 from uw_perception import UwPerceptionError, open_source
 from uw_perception.imaging.video_decoder import VideoDecoder, VideoPacket
-from uw_perception.messages.layouts import COMPRESSED_IMAGE, FFMPEG_PACKET, FOXGLOVE_VIDEO
+from uw_perception.messages.images import image_message
+from uw_perception.messages.layouts import COMPRESSED_IMAGE, FFMPEG_PACKET, FOXGLOVE_VIDEO, make_header
+from uw_perception.outputs.bag import bag_file
 
 IMAGES = [numbered(number) for number in range(35)]
 
@@ -90,3 +92,14 @@ def test_any_damage_ends_at_the_next_key_frame(codec, seed):
         got |= dict(decoder.decode(VideoPacket(codec, data), number))
     got |= dict(decoder.finish())
     assert [number_of(got[number].load().pixels) for number in range(20, 35)] == list(range(20, 35))
+
+
+@pytest.mark.parametrize("order", [range(30, -1, -1), sorted(range(31), key=str)])
+def test_pictures_that_a_script_wrote_out_of_order_are_sorted_but_video_is_not(tmp_path, order):
+    with bag_file(tmp_path / "a.mcap") as add:
+        for number in order:
+            add("/image", START + number * PERIOD, image_message(IMAGES[number], make_header(START + number, "")))
+        for number, data in encode(IMAGES, b_frames=2):
+            add("/video", START + number * PERIOD, packet_message(FOXGLOVE_VIDEO, "h264", data, START + number))
+    assert shown(open_source(tmp_path / "a.mcap", topic="/image")) == list(range(31))
+    assert shown(open_source(tmp_path / "a.mcap", topic="/video")) == list(range(35))

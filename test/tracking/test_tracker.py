@@ -81,3 +81,11 @@ def test_it_groups_boxes_as_ultralytics_bytetrack_does(every):
         results.append((truth, ours))
     assert len(pairs) > 15 and len(pairs) <= len(dict(pairs)) + 1  # each of their tracks is one of ours
     assert identity_switches(results) <= 1
+
+
+def test_a_crowd_of_thousands_keeps_its_ids():
+    rng, tracker = np.random.default_rng(0), Tracker()
+    corners = np.stack(np.divmod(np.arange(5000), 70), 1) * 50 + rng.uniform(0, 10, (5000, 2))
+    xyxy, class_ids = np.hstack([corners, corners + 30]), rng.integers(0, 3, 5000)
+    first = ids(tracker, xyxy, class_ids, STEP)
+    assert ids(tracker, (xyxy + 4)[::-1], class_ids[::-1], 2 * STEP) == first[::-1]

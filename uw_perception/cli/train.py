@@ -121,7 +121,9 @@ def run(arguments: argparse.Namespace) -> None:
                 print(f"\nContinue with: uw-perception train --out {shlex.quote(str(arguments.out))} --resume")
             raise
     if result.evaluation:
+        from uw_perception.outputs.reports import percent
+
         (scores,) = result.evaluation.models
-        figures = f"mAP50 {100 * scores.map50:.1f}, mAP50-95 {100 * scores.map50_95:.1f}"
+        figures = f"mAP50 {percent(scores.map50)}, mAP50-95 {percent(scores.map50_95)}"
         print(f"{result.model}: {figures} (COCO, validation images)")
         print(f"See report.html, curves.png and batch.jpg in {arguments.out}")

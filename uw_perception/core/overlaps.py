@@ -15,19 +15,23 @@ Floats = NDArray[np.float32]
 _BLOCK = 256  # boxes compared at once, which bounds the memory
 
 
-def overlaps(a_xyxy: Floats, b_xyxy: Floats) -> Iterator[tuple[Rows, Rows, Floats]]:
-    """Yield the rows in `a` and in `b` of the pairs that share an area, and that area, in one or more parts."""
+def strips(a_xyxy: Floats, b_xyxy: Floats) -> Iterator[tuple[Rows, Rows]]:
+    """Yield the rows of `a` a few at a time, from the left, each time with the rows of `b` that may overlap them."""
     if len(a_xyxy) <= _BLOCK:
-        shared = box_intersections(a_xyxy, b_xyxy)
-        a, b = (shared > 0).nonzero()
-        yield a, b, shared[a, b]
+        yield np.arange(len(a_xyxy)), np.arange(len(b_xyxy))
         return
     from_left = np.argsort(a_xyxy[:, 0])
     for start in range(0, len(from_left), _BLOCK):
         strip = from_left[start : start + _BLOCK]
-        near = np.flatnonzero((b_xyxy[:, 2] > a_xyxy[strip, 0].min()) & (b_xyxy[:, 0] < a_xyxy[strip, 2].max()))
-        for a, b, shared in overlaps(a_xyxy[strip], b_xyxy[near]):
-            yield strip[a], near[b], shared
+        yield strip, np.flatnonzero((b_xyxy[:, 2] > a_xyxy[strip, 0].min()) & (b_xyxy[:, 0] < a_xyxy[strip, 2].max()))
+
+
+def overlaps(a_xyxy: Floats, b_xyxy: Floats) -> Iterator[tuple[Rows, Rows, Floats]]:
+    """Yield the rows in `a` and in `b` of the pairs that share an area, and that area, in one or more parts."""
+    for strip, near in strips(a_xyxy, b_xyxy):
+        shared = box_intersections(a_xyxy[strip], b_xyxy[near])
+        a, b = (shared > 0).nonzero()
+        yield strip[a], near[b], shared[a, b]
 
 
 def pairs_above(a_xyxy: Floats, b_xyxy: Floats, iou: float) -> tuple[Rows, Rows, Floats]:

@@ -10,7 +10,7 @@ from uw_perception.core.errors import SourceError
 from uw_perception.datasets.formats.bag_topic import recorded_classes, recorded_frames
 from uw_perception.datasets.ground_truth import GroundTruth, KeyedGroundTruth
 from uw_perception.datasets.label import Entry, Label
-from uw_perception.datasets.label_files import FORMATS, find_labels
+from uw_perception.datasets.label_files import FORMATS, IF_EMPTY, find_labels
 from uw_perception.datasets.matching import join
 from uw_perception.messages.layouts import DETECTIONS
 from uw_perception.messages.topics import camera_namespace
@@ -32,7 +32,8 @@ def _from_topic(camera: BagCamera, wanted: str | None) -> GroundTruth:
         candidates = [name for name in candidates if camera_namespace(name) == camera.namespace] or candidates
         if not candidates:
             raise SourceError(
-                f"{camera.name} has no ground truth. Give --labels, or --truth-topic. Its topics are:{bag.listing()}"
+                f"{camera.name} has no ground truth. Give --labels or --truth-topic. {IF_EMPTY} "
+                f"Its topics are:{bag.listing()}"
             )
     topic = bag.choose(wanted, candidates, "Detection2DArray", "--truth-topic")
     names = list(recorded_classes(camera, topic).values())
@@ -64,7 +65,7 @@ def open_ground_truth(
     elif isinstance(source, Stills):
         found = find_labels(source.path, images, own=True)
     else:
-        raise SourceError(f"There are no {FORMATS} labels in {source.name}. Name them with --labels.")
+        raise SourceError(f"There are no {FORMATS} labels in {source.name}. Name them with --labels. {IF_EMPTY}")
     for note in found.notes:
         source.note(note)
     return join(source, found, match, list(images.values()))

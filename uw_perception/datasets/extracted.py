@@ -102,7 +102,7 @@ class ExtractedGroundTruth(GroundTruth):
     @functools.cached_property
     def _by_index(self) -> dict[int, Entry]:
         frames = scan(self.source)
-        if frames[0].recorded_ns is not None or not self.source._most_repairs:
+        if frames[0].recorded_ns is not None or not self.source.repaired_stamps:
             return self._by_time(frames)
         self.source.note(
             f"The times in {self.source.name} jump, so labels whose names have other times were joined by frame "

@@ -30,13 +30,16 @@ def scan(source: Source) -> list[FrameTimes]:
     return [FrameTimes(frame.index, frame.stamp_ns, frame.time_ns, frame.recorded_ns) for frame in source]
 
 
-def numbers_at(seconds: NDArray[np.float64], rate: float, *, is_video: bool) -> NDArray[np.int64]:
+def numbers_at(
+    seconds: NDArray[np.float64], rate: float, *, is_video: bool, is_slower: bool = False
+) -> NDArray[np.int64]:
     """The number that each frame has at a recording's own rate: its index, unless frames were dropped or came early.
 
     Frames of a video that come faster than the rate share a number, as DIVE can show only the last of them.
+    `is_slower` says that the rate is above the recording's own.
     """
     nearest, positions = np.rint(seconds * rate).astype(np.int64), np.arange(len(seconds))
-    if is_video and not np.diff(nearest).all():
+    if is_video and (is_slower or not np.diff(nearest).all()):  # the first number at which each frame has appeared
         return np.ceil((seconds - _TICK_SECONDS) * rate).astype(np.int64)
     return np.asarray(np.maximum.accumulate(nearest - positions) + positions)
 

@@ -16,6 +16,7 @@ from uw_perception.datasets.label import LabelSet
 from uw_perception.sources.files import IMAGE_SUFFIXES, files_under, some_names
 from uw_perception.sources.splits import dataset_yaml
 
+IF_EMPTY = "If it shows no animals, `evaluate` takes --empty."
 FORMATS = "YOLO, Pascal VOC, COCO, CVAT, LabelMe or VIAME"
 Files = Mapping[Path, PurePosixPath]
 
@@ -154,7 +155,7 @@ def find_labels(path: Path, images: Mapping[Path, str] | None = None, *, own: bo
             "labels with --labels; if you corrected that file in place, name the file itself."
         )
     else:
-        rest = f"Not read: {_listing(found)}." if found else "Name them with --labels." * own
+        rest = f"Not read: {_listing(found)}." if found else f"Name them with --labels. {IF_EMPTY}" * own
         raise SourceError(f"There are no {FORMATS} labels in {path}. {rest}".strip())
     if not any(map(yolo.has_rows, found.get("YOLO", ()))):
         found.pop("YOLO", None)  # lists and notes

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uw_perception.core.frames import NANOSECONDS, Picture
+from uw_perception.core.lettering import legible
 from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.evaluation.coco_scorer import SCORER
 from uw_perception.evaluation.degradation import EFFECTS
@@ -47,7 +48,7 @@ def precision_recall(scores: Scores) -> str:
 def confusion(scores: Scores) -> str:
     """The confusion matrix, as an image URI."""
     drawn = [*_commonest(scores), len(scores.confusion) - 1]
-    names = [f"{(*scores.run.frames[0].truth.names, 'nothing')[index]:.24}" for index in drawn]
+    names = [legible((*scores.run.frames[0].truth.names, "nothing")[index][:24]) for index in drawn]
     counts = scores.confusion[np.ix_(drawn, drawn)]
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     with chart(5.2, 4) as figure:

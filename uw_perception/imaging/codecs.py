@@ -11,13 +11,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ImageOps, ImageSequence
 from PIL.Image import DecompressionBombError
 from PIL.Image import open as open_image  # bound now: Ultralytics later replaces it with one that wants pip
 
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import Image, Picture
+from uw_perception.imaging.white_level import Whiteness, own_white, to_8_bits
 
 MAX_PIXELS = 80_000_000  # 8K video has 33 million
 MAX_PAGES = 100_000
@@ -114,21 +114,6 @@ def format_of(path: Path) -> str | None:
         return "RAW" if CAMERA_RAW in str(error) else None
 
 
-def to_8_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scale samples to 8 bits.
-
-    16-bit samples are taken to have the fewest of 10, 12, 14 and 16 bits that hold the frame's brightest.
-    """
-    if samples.dtype == np.uint8:
-        return samples
-    if samples.dtype.kind != "u" or samples.itemsize != 2:
-        raise FrameError(f"Samples of type {samples.dtype} are not supported; use 8 or 16 bits.")
-    samples = np.require(samples, np.uint16, ["C", "A"])
-    brightest = int(samples.max())
-    bits = next(bits for bits in (10, 12, 14, 16) if brightest < 2**bits)
-    return np.asarray(cv2.convertScaleAbs(samples, alpha=255 / (2**bits - 1)), np.uint8)
-
-
 def _from_pillow(opened: Any, *, upright: bool = True) -> Picture:
     check_size(*opened.size)
     image = ImageOps.exif_transpose(opened) if upright else opened
@@ -137,13 +122,14 @@ def _from_pillow(opened: Any, *, upright: bool = True) -> Picture:
     return Picture.of(np.asarray(cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR), np.uint8))
 
 
-def decode(data: Any, *, upright: bool, long_side: int | None = None) -> Picture:
+def decode(data: Any, *, upright: bool, long_side: int | None = None, white: Whiteness = own_white) -> Picture:
     """Decode to BGR.
 
     Args:
         data: The file's bytes.
         upright: Apply the EXIF orientation.
         long_side: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 size, several times faster, while it stays this large.
+        white: Gives the white level of 16-bit samples.
     """
     header = probe(data)
     if header.format in ("HEIF", "AVIF", "GIF"):
@@ -159,22 +145,22 @@ def decode(data: Any, *, upright: bool, long_side: int | None = None) -> Picture
         pixels = None
     if pixels is None:
         raise FrameError(f"The {header.format} data is damaged or cut short.")
-    image = to_8_bits(pixels)
+    image = to_8_bits(pixels, white)
     return Picture.of(image) if factor == 1 else Picture(image, header.stored_wh)
 
 
-def _tiff_page(path: Path, page: int, size_wh: tuple[int, int]) -> Picture:
+def _tiff_page(path: Path, page: int, size_wh: tuple[int, int], white: Whiteness) -> Picture:
     check_size(*size_wh)
     with _as_frame_error(f"Page {page + 1} of the TIFF file is damaged or cut short."):
         _, (pixels,) = cv2.imreadmulti(str(path), page, 1, flags=cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    return Picture.of(to_8_bits(pixels))
+    return Picture.of(to_8_bits(pixels, white))
 
 
-def _decoded(picture: Picture) -> Picture:
+def _decoded(picture: Picture, _white: Whiteness) -> Picture:
     return picture
 
 
-def pages(path: Path) -> Iterator[Callable[[], Picture]]:
+def pages(path: Path) -> Iterator[Callable[[Whiteness], Picture]]:
     """A way to decode each picture of a multi-page TIFF, an animation or a HEIC burst. Any other file gives none.
 
     Previews are no pages, nor are the other views that cameras add to a JPEG or a stereo HEIC.

@@ -35,7 +35,7 @@ class Letterbox:
 
     @classmethod
     def for_model(cls, model: ModelFile, source_wh: tuple[int, int], image_size: int | None = None) -> Letterbox:
-        return cls.fit(source_wh, image_size or model.image_size, max(model.strides))
+        return cls.fit(source_wh, image_size or model.image_size, model.padding)
 
     def canvas(self, image: Image) -> Image:
         """The scaled, padded image."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import Image, Picture
 from uw_perception.imaging import codecs
+from uw_perception.imaging.white_level import Whiteness, own_white, to_8_bits
 from uw_perception.messages.layouts import COMPRESSED_IMAGE, IMAGE, typestore
 
 # OpenCV names a Bayer pattern by its second row, and ROS by its first.
@@ -74,7 +75,7 @@ def _semi_planar(data: NDArray[np.uint8], encoding: str, width: int, height: int
     return cv2.transform(np.dstack([luma, chroma]), _YUV_TO_BGR)
 
 
-def _raw(message: Any) -> Any:
+def _raw(message: Any, white: Whiteness) -> Any:
     encoding = message.encoding.strip().lower()
     encoding = _ALIASES.get(encoding, encoding)
     width, height = message.width, message.height
@@ -90,27 +91,27 @@ def _raw(message: Any) -> Any:
     row_bytes = width * channels * size
     rows: NDArray[Any] = _rows(data, height, row_bytes, message.step or row_bytes)
     if size == 2:
-        rows = codecs.to_8_bits(np.ascontiguousarray(rows).view(">u2" if message.is_bigendian else "<u2"))
+        rows = to_8_bits(np.ascontiguousarray(rows).view(">u2" if message.is_bigendian else "<u2"), white)
     pixels = rows.reshape(height, width, channels)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
 
-def _compressed(message: Any, long_side: int | None) -> Picture:
+def _compressed(message: Any, long_side: int | None, white: Whiteness) -> Picture:
     source, _, codec = (part.strip() for part in encoding_of(message).lower().partition(";"))
     if source.startswith("bayer_") and source in _PACKED and "bgr" not in codec:  # the mosaic was compressed as grey
-        mosaic = codecs.decode(message.data, upright=False).pixels[..., 0]
+        mosaic = codecs.decode(message.data, upright=False, white=white).pixels[..., 0]
         return Picture.of(np.asarray(cv2.cvtColor(mosaic, _PACKED[source][2] or 0), np.uint8))
-    return codecs.decode(message.data, upright=False, long_side=long_side)
+    return codecs.decode(message.data, upright=False, long_side=long_side, white=white)
 
 
-def decode_message(message: Any, long_side: int | None = None) -> Picture:
-    """The picture in a message, which may be a view of its data. See `codecs.decode` for `long_side`."""
+def decode_message(message: Any, long_side: int | None = None, white: Whiteness = own_white) -> Picture:
+    """The picture in a message, which may be a view of its data. See `codecs.decode` for the options."""
     if is_depth(message):
         raise FrameError(
             f"This is a depth image ({encoding_of(message)}), not a camera picture. Choose the colour topic."
         )
     try:
-        return Picture.of(_raw(message)) if hasattr(message, "step") else _compressed(message, long_side)
+        return Picture.of(_raw(message, white)) if hasattr(message, "step") else _compressed(message, long_side, white)
     except cv2.error as error:
         raise FrameError(f"OpenCV cannot convert the image: {error.err}") from error
 

@@ -22,13 +22,14 @@ from uw_perception.messages.layouts import make_header, serialize, typestore
 from uw_perception.outputs.writers import Write, single_file
 from uw_perception.sources.bags.camera import NAME_TOPIC, BagCamera
 from uw_perception.sources.bags.companions import RecordCursor, companion_topics
-from uw_perception.sources.camera_messages import camera_message
+from uw_perception.sources.camera_messages import camera_message, sent_size
 from uw_perception.sources.stills import RATE
 from uw_perception.system.outputs import Inputs, ResultSet
 
 CAMERA = "/camera"
 TRUTH_TOPIC = f"{CAMERA}/ground_truth"
 _BAG_FOLDER = ResultSet("make-bag", ("*.mcap", "metadata.yaml"), exclusive=True)
+_TRAILING_NS = NANOSECONDS // 2  # a depth image usually follows its picture
 _START_NS = NANOSECONDS  # a stamp of zero means "no time" in ROS
 
 
@@ -82,17 +83,25 @@ def writer(path: Path, _class_names: Sequence[str]) -> Iterator[Write]:
 @contextmanager
 def copying_writer(path: Path, source: BagCamera) -> Iterator[Write]:
     """Write a bag's camera and its companions as they were recorded, with the detections beside them."""
-    cursor = RecordCursor(source.bag, [source.topic, *source.name_topics, *companion_topics(source)])
+    companions, recorded = companion_topics(source), 0
+    names = [source.topic, *source.name_topics, *companions]
+    cursor = RecordCursor(source.bag, names)
     with bag_file(path) as add:
 
+        def copy(until_ns: int, wanted: Sequence[str]) -> None:
+            for record, message in cursor.until(until_ns):
+                if record.topic in wanted:
+                    add(record.topic, record.time_ns, message)
+
         def write(frame: Frame, _picture: Picture, detections: Detections) -> None:
+            nonlocal recorded
             recorded = frame.recorded_ns or 0
-            for record, message in cursor.until(recorded):
-                add(record.topic, record.time_ns, message)
+            copy(recorded, names)
             found = detections_message(detections, make_header(frame.stamp_ns, frame.frame_id))
             add(topics.beside(source.namespace, topics.DETECTIONS), recorded, found)
 
         yield write
+        copy(recorded + _TRAILING_NS, companions)
 
 
 def write_labelled_bag(
@@ -129,7 +138,7 @@ def write_labelled_bag(
                 fitted = label.fitted(source_wh, source.note)
                 if fitted.crowds:
                     source.note("Detection2DArray cannot mark COCO's crowd regions, so they were left out.")
-                objects = fitted.objects.scaled(source_wh, size_wh or source_wh)
+                objects = fitted.objects.scaled(source_wh, sent_size(image))
                 add(TRUTH_TOPIC, stamp, detections_message(objects, image.header))
             frames, labelled = frames + 1, labelled + (label is not None)
             on_frame()

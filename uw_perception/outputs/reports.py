@@ -15,16 +15,21 @@ import jinja2
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from noto_cjk_sans_jp_regular import FONT_PATH
 
 from uw_perception import __version__
 from uw_perception.core.errors import FrameError, SourceError
 from uw_perception.core.frames import Image, Picture
+from uw_perception.core.lettering import legible, with_fonts
 from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.sources.source import Source
 
+fontManager.addfont(str(FONT_PATH))
 _STYLE: Any = {
     "text.parse_math": False,  # a class may be called "$5"
     "svg.fonttype": "none",  # the browser draws the text, in any script
+    "font.family": ["sans-serif", "Noto Sans CJK JP"],  # for the widths of the names
     "font.size": 9,
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -90,17 +95,17 @@ class Chart(Figure):
     def uri(self) -> str:
         svg = io.BytesIO()
         self.savefig(svg, format="svg")
-        return data_uri("image/svg+xml", svg.getvalue())
+        return data_uri("image/svg+xml", with_fonts(svg.getvalue().decode()).encode())
 
 
 @contextlib.contextmanager
 def chart(width: float, height: float) -> Iterator[Chart]:
     """Make a chart of this size in inches. Save it inside the block."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
         yield Chart(figsize=(width, height), layout="constrained")
 
 
 def legend(axes: Axes, names: Sequence[str], corner: Any = "lower left") -> None:
     """Name the lines. The space keeps matplotlib from hiding a name that starts with an underscore."""
-    axes.legend(axes.get_lines(), [f" {name:.32}" for name in names], loc=corner)
+    axes.legend(axes.get_lines(), [" " + legible(name[:32]) for name in names], loc=corner)

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from uw_perception import __version__
 from uw_perception.core.detections import Detections
 from uw_perception.core.frames import NANOSECONDS
+from uw_perception.datasets.frame_times import numbers_at
 from uw_perception.outputs.tables import csv_file
 from uw_perception.sources.source import Source
-from uw_perception.sources.video import Video, open_container
+from uw_perception.sources.video import Video
 
 _COLUMNS = (
     "# 1: track id",
@@ -33,14 +34,6 @@ _COLUMNS = (
     "11: score",
 )
 _LOWEST_FPS = 1.0  # that DIVE plays
-_TICK_SECONDS = 1 / 90_000  # by which DIVE seeks past a frame's time
-
-
-def _declared_rate(video: Video) -> float:
-    """The rate that DIVE reads from the file, or 0. At the least bit below it, DIVE shows every frame's successor."""
-    with open_container(str(video.inputs.files[0].absolute()), options={"protocol_whitelist": "file"}) as container:
-        stream = container.streams.video[0]
-        return float(stream.average_rate or stream.base_rate or 0)
 
 
 def _camera_rate(seconds: NDArray[np.float64]) -> float:
@@ -59,12 +52,10 @@ def frame_numbers(source: Source, times_ns: NDArray[np.int64]) -> tuple[float, N
     """
     is_video = isinstance(source, Video)
     seconds = (times_ns - (0 if is_video else times_ns[0])) / NANOSECONDS
-    rate = (isinstance(source, Video) and _declared_rate(source)) or _camera_rate(seconds)
+    # DIVE reads a video's rate from the file. At the least bit below that, it shows every frame's successor.
+    rate = (isinstance(source, Video) and source.rate) or _camera_rate(seconds)
     fps = max(_LOWEST_FPS, rate)
-    nearest, positions = np.rint(seconds * fps).astype(np.int64), np.arange(len(seconds))
-    if is_video and (fps > rate or not np.diff(nearest).all()):  # the first number at which each frame has appeared
-        return fps, np.ceil((seconds - _TICK_SECONDS) * fps).astype(np.int64)
-    return fps, np.maximum.accumulate(nearest - positions) + positions
+    return fps, numbers_at(seconds, fps, is_video=is_video, is_slower=fps > rate)
 
 
 @contextmanager

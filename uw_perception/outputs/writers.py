@@ -11,7 +11,7 @@ from pathlib import Path
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import ConfigError
 from uw_perception.core.frames import Frame, Picture
-from uw_perception.datasets.formats.coco import sort_files
+from uw_perception.datasets.label_files import label_format
 from uw_perception.inference.detector import Detector
 from uw_perception.pipeline.processor import FrameProcessor
 from uw_perception.sources.files import BAG_SUFFIXES, IMAGE_SUFFIXES
@@ -57,7 +57,7 @@ def single_file(path: Path, inputs: Inputs, *, overwrite: bool) -> AbstractConte
     if (real.parent / "metadata.yaml").exists():
         inputs |= Inputs(folders=[(real.parent, BAG_SUFFIXES)])
     if real.is_file() and any(real.is_relative_to(folder.resolve()) for folder, _ in inputs.folders):
-        inputs |= Inputs(sort_files([real])[0])
+        inputs |= Inputs([real] if label_format(real) in ("COCO", "LabelMe", "VIAME") else [])
     return file_output(path, inputs, overwrite=overwrite)
 
 

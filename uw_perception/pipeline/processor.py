@@ -80,6 +80,7 @@ class FrameProcessor:
     ) -> None:
         self.detector, self.merge, self.tracking = detector, merge, tracking
         self.locator: Locator | None = None
+        self.limit_reached: str | None = None  # says so if the last frame lost boxes to `max_detections`
         self.timeline, self.tracker = Timeline(), Tracker(first_track_id)
         self._merging, self._tracking, self._further = _Merging(), _Tracking(self.tracker), stages
 
@@ -93,6 +94,7 @@ class FrameProcessor:
         return None if None in needs else max(filter(None, needs))
 
     def _finish(self, detections: Detections, picture: Picture, time_ns: int) -> Detections:
+        self.limit_reached = self.detector.thresholds.limit_reached(len(detections))
         for stage in self._stages():
             detections = stage(detections, picture, time_ns)
         return detections
@@ -118,7 +120,10 @@ class FrameProcessor:
         while batch := _next_batch(decoded, self.detector.backend.batch_size):
             found = self.detector.detect_batch([picture for _, picture in batch])
             for (frame, picture), detections in zip(batch, found, strict=True):
-                yield frame, picture, self._finish(detections, picture, frame.time_ns)
+                finished = self._finish(detections, picture, frame.time_ns)
+                if self.limit_reached:
+                    source.note(self.limit_reached)
+                yield frame, picture, finished
             batch.clear()  # before the next one is gathered
 
     def locate(self, detections: Detections, size_wh: tuple[int, int], stamp_ns: int) -> Detections:

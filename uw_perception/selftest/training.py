@@ -27,7 +27,7 @@ def _losses(model: str, dataset: Dataset, processes: ProcessGroup, *, graphs: bo
     torch.manual_seed(0)
     start, recipe = open_model(model), make_recipe({"image_size": IMAGE_SIZE, "batch": BATCH})
     network, _ = starting_network(start.architecture, dataset.class_names, start)
-    loader = BatchLoader(dataset, recipe, max(network.strides), processes)
+    loader = BatchLoader(dataset, recipe, network.padding, processes)
     step, batch = TrainingStep(network, recipe, loader, processes, graphs=graphs), loader.prepare(0, mosaic=True)
     losses, ends = [], []
     for number in range(STEPS):

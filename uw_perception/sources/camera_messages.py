@@ -15,6 +15,11 @@ from uw_perception.messages.layouts import make_header
 _JPEG_QUALITY = 95
 
 
+def sent_size(message: Any) -> tuple[int, int]:
+    """The size of the picture in a `camera_message`, which has square pixels."""
+    return (message.width, message.height) if hasattr(message, "step") else probe(message.data).stored_wh
+
+
 def camera_message(
     frame: Frame, *, compressed: bool, size_wh: tuple[int, int] | None = None
 ) -> tuple[Any, tuple[int, int]]:
@@ -23,7 +28,7 @@ def camera_message(
     if compressed and (data := frame.encoded()) and size_wh in (None, stored_wh := probe(data).stored_wh):
         return compressed_message(data, header), stored_wh
     image, source_wh = frame.load(None)
-    if size_wh not in (None, source_wh):
+    if size_wh not in (None, image.shape[1::-1]):
         image = np.asarray(cv2.resize(image, size_wh), np.uint8)
     message = (
         compressed_message(encode_jpeg(image, _JPEG_QUALITY), header) if compressed else image_message(image, header)

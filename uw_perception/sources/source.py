@@ -31,12 +31,13 @@ class Source(ABC):
         count: How many frames to expect, if that is known.
         timed: Whether its times are real, rather than made up for still images.
         notes: Damage and the like, met so far, that a report must mention.
+        repaired_stamps: How many of its stamps, so far, the `Timeline` could not use.
         inputs: What it reads, which no output may replace or join.
     """
 
     timed = True
     inputs = Inputs()
-    _most_repairs = 0  # in any one reading
+    repaired_stamps = 0
 
     def __init__(self, name: str, count: int | None) -> None:
         self.name = name
@@ -59,8 +60,8 @@ class Source(ABC):
             assert this is not None
             stamp, arrival, item = this
             time_ns = timeline.place(stamp, arrival, following[0] if following else None)
-            if (repaired := timeline.repairs.total()) > self._most_repairs:
-                self._most_repairs = repaired
+            if (repaired := timeline.repairs.total()) > self.repaired_stamps:
+                self.repaired_stamps = repaired
                 if repaired == 1:
                     log.warning("%s.", opening)
                 others = [note for note in self.notes if not note.startswith(opening)]

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS, Frame, Picture
 from uw_perception.imaging import codecs
+from uw_perception.imaging.white_level import RecordedWhites, Whiteness, own_white
 from uw_perception.sources.files import BAG_SUFFIXES, IMAGE_SUFFIXES
 from uw_perception.sources.source import Source
 from uw_perception.system.outputs import Inputs
@@ -23,9 +24,9 @@ def _read(path: Path) -> bytes:
         raise FrameError(f"{path.name} cannot be read: {error.strerror}.") from error
 
 
-def load_still(path: Path, _long_side: int | None = None) -> Picture:
+def load_still(path: Path, _long_side: int | None = None, white: Whiteness = own_white) -> Picture:
     """Decode upright and in full, so that a file gives the same detections as its pixels on a raw topic."""
-    return codecs.decode(_read(path), upright=True)
+    return codecs.decode(_read(path), upright=True, white=white)
 
 
 def _portable_bytes(path: Path) -> bytes | None:
@@ -34,10 +35,12 @@ def _portable_bytes(path: Path) -> bytes | None:
     return data if header.format in ("JPEG", "PNG") and header.orientation == 1 else None
 
 
-def _load_page(decode: Callable[[], Picture] | FrameError, _long_side: int | None) -> Picture:
+def _load_page(
+    decode: Callable[[Whiteness], Picture] | FrameError, _long_side: int | None, white: Whiteness = own_white
+) -> Picture:
     if isinstance(decode, FrameError):
         raise decode
-    return decode()
+    return decode(white)
 
 
 def _pages(path: Path) -> Iterator[Callable[[int | None], Picture]]:
@@ -61,6 +64,7 @@ class Stills(Source):
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
         self.path, self.root, self.files = path, path if path.is_dir() else path.parent, files
         super().__init__(self.root.absolute().name, len(files))
+        self._whites = RecordedWhites()
         folders = [(folder, IMAGE_SUFFIXES) for folder in {self.root, *(file.parent for file in files)}]
         self.inputs = Inputs(files, [*folders, (path, BAG_SUFFIXES)])  # one bag file would make the folder a bag
 
@@ -82,4 +86,4 @@ class Stills(Source):
     def __iter__(self) -> Iterator[Frame]:
         for index, (name, load, encoded) in enumerate(self._pictures()):
             stamp = index * NANOSECONDS // RATE
-            yield Frame(index, stamp, name, load, stamp, encoded)
+            yield Frame(index, stamp, name, self._whites.loader(index, load), stamp, encoded)

@@ -66,13 +66,15 @@ def _declared_seconds(container: Any) -> float:
 
 
 class Video(Source):
-    """A video file as a source. A frame's stamp is its time from the start."""
+    """A video file as a source. A frame's stamp is its time from the start. `rate` is the declared one, or 0."""
 
     def __init__(self, path: Path) -> None:
         self._path, self.inputs = path, Inputs([path])
         self._times = array.array("q")  # of the frames that are known to be found by seeking to them
         with self._open() as container:
-            super().__init__(path.name, container.streams.video[0].frames or None)
+            stream = container.streams.video[0]
+            super().__init__(path.name, stream.frames or None)
+            self.rate = float(stream.average_rate or stream.base_rate or 0)
 
     def _open(self) -> Any:
         try:

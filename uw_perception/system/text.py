@@ -14,6 +14,7 @@ from uw_perception.core.errors import SourceError
 
 MAX_YAML_CHARACTERS = 2_000_000  # a list of 20,000 class names has a quarter of that
 MAX_YAML_DEPTH = 50
+_LONGEST_NUMBER = 1000
 
 
 def read_text(path: Path) -> str:
@@ -65,6 +66,8 @@ def _check_yaml_size(text: str, origin: object) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             anchors[event.anchor or ""] = len(event.value) + 1, 0
             size += len(event.value) + 1
+            if len(event.value) > _LONGEST_NUMBER and re.fullmatch(r"[-+]?(0[xb])?[\da-fA-F_:]+", event.value):
+                raise SourceError(f"{origin} has a number of over {_LONGEST_NUMBER} digits. Is it the right file?")
         elif isinstance(event, yaml.AliasEvent):
             length, depth = anchors.get(event.anchor or "", (0, 0))
             size, depths[-1] = size + length, max(depths[-1], depth)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from uw_perception.core.detections import Detections, box_iou
 from uw_perception.core.frames import NANOSECONDS
+from uw_perception.core.overlaps import pairs_above, strips
 from uw_perception.core.timeline import NOMINAL_PERIOD_NS
 
 CONFIDENT = 0.5
@@ -56,24 +57,30 @@ def _repeats_older(tracks: Tracks) -> NDArray[np.bool_]:
 
     A second box on one animal starts a second track, which must not take the animal over.
     """
-    boxes = _enlarged(tracks)
-    return np.asarray(((box_iou(boxes, boxes) > 0.6) & (tracks["id"][:, None] > tracks["id"])).any(1))
+    boxes, repeats = _enlarged(tracks), np.zeros(len(tracks), bool)
+    one, other, _ = pairs_above(boxes, boxes, SURE_OVERLAP)
+    repeats[one[tracks["id"][one] > tracks["id"][other]]] = True
+    return repeats
 
 
 def _associate(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_], overlap: float) -> tuple[Rows, float]:
-    """Each box's track, or -1, and the sum of how well the pairs fit. Confident boxes choose first."""
-    cost = (
-        1
-        - box_iou(_enlarged(boxes), _enlarged(tracks))
-        + CLASS_CHANGE_COST * (boxes["class_id"][:, None] != tracks["class_id"])
-    )
-    cost += YOUTH_COST * _repeats_older(tracks)
-    chosen, fit = np.full(len(boxes), -1), 1 - cost
-    for rows in (np.flatnonzero(confident), np.flatnonzero(~confident)):
-        if len(rows) and len(tracks):
-            chosen[rows] = lap.lapjv(cost[rows], extend_cost=True, cost_limit=1 - overlap)[1]
-            cost[:, chosen[chosen >= 0]] = 2
-    return chosen, float(fit[chosen >= 0, chosen[chosen >= 0]].sum())
+    """Each box's track, or -1, and the sum of how well the pairs fit.
+
+    Confident boxes choose first. A crowd chooses strip by strip, so that the work grows only with its size.
+    """
+    places, reach, youth = _enlarged(boxes), _enlarged(tracks), YOUTH_COST * _repeats_older(tracks)
+    chosen, free, fit = np.full(len(boxes), -1), np.ones(len(tracks), bool), 0.0
+    for group in (np.flatnonzero(confident), np.flatnonzero(~confident)):
+        for rows, near in strips(places[group], reach):
+            rows, near = group[rows], near[free[near]]
+            if len(rows) and len(near):
+                changes = boxes["class_id"][rows, None] != tracks["class_id"][near]
+                cost = 1 - box_iou(places[rows], reach[near]) + CLASS_CHANGE_COST * changes + youth[near]
+                picks = lap.lapjv(cost, extend_cost=True, cost_limit=1 - overlap)[1]
+                paired = np.flatnonzero(picks >= 0)
+                chosen[rows[paired]], free[near[picks[paired]]] = near[picks[paired]], False
+                fit += float((1 - cost[paired, picks[paired]]).sum())
+    return chosen, fit
 
 
 def _camera_shift(tracks: Tracks, boxes: Tracks) -> tuple[NDArray[np.float32], int]:

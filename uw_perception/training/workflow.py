@@ -137,7 +137,7 @@ def _make_step(
     torch.manual_seed(state.recipe.seed)
     start = None if tensors or state.recipe.start == RANDOM else open_model(state.recipe.start)
     network, origin = starting_network(state.architecture, dataset.class_names, start)
-    loader = BatchLoader(dataset, state.recipe, max(network.strides), processes)
+    loader = BatchLoader(dataset, state.recipe, network.padding, processes)
     step = TrainingStep(network, state.recipe, loader, processes, compiled=compiled)
     if tensors:
         step.restore(tensors)

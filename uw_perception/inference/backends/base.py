@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import zlib
 from abc import ABC, abstractmethod
 from importlib import metadata
 from pathlib import Path
@@ -11,8 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from uw_perception import networks
-from uw_perception.networks.model_file import ModelFile
+from uw_perception.networks.model_file import ModelFile, code_checksum
 from uw_perception.system.cache import cached
 from uw_perception.system.subprocesses import call_with_torch
 
@@ -66,8 +64,7 @@ class Backend(ABC):
 
 @functools.cache
 def _code_version() -> tuple[str, int]:
-    code = b"".join(path.read_bytes() for path in sorted(Path(networks.__file__).parent.rglob("*.py")))
-    return metadata.version("torch"), zlib.crc32(code)
+    return metadata.version("torch"), code_checksum()
 
 
 def model_key(model: ModelFile) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rclpy.node import Node
 
 from uw_perception.core.frames import Picture
+from uw_perception.imaging.white_level import SteadyWhite
 from uw_perception.messages.images import decode_message
 from uw_perception.messages.layouts import IMAGE_TYPES, header_of, make_header
 from uw_perception.messages.video import video_packet
@@ -44,6 +45,7 @@ class CameraInput:
     def __init__(self, node: Node, camera: Camera, reliability: str, on_frame: Callable[[Received], None]) -> None:
         self._node, self._camera, self._on_frame = node, camera, on_frame
         self._decoding: DecodingThread | None = None
+        self._white = SteadyWhite()
         self._counted: dict[str, int] = {}
         self._faulty_at: dict[str, float] = {}
         self.subscription = self._stream = None
@@ -74,7 +76,8 @@ class CameraInput:
         if packet := video_packet(message):
             self._decode(packet, header_of(message))
         else:
-            self._on_frame(Received(header_of(message), functools.partial(decode_message, message), time.monotonic()))
+            load = functools.partial(decode_message, message, white=self._white)
+            self._on_frame(Received(header_of(message), load, time.monotonic()))
 
     def _on_stream(self, packet: VideoPacket | None) -> None:
         if packet is not None:

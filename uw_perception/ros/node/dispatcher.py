@@ -227,8 +227,9 @@ class Dispatcher:
                 "loading": self._configuration.loading,
             }
             lasting = camera.outputs_3d.problems() if camera.outputs_3d else []
+            passing = filter(None, [*source.problems(), camera.processor.limit_reached])
             status = camera.health.status(
-                source.why_silent, [*node_problems, *backend.problems, *source.problems(), *lasting], details
+                source.why_silent, [*node_problems, *backend.problems, *passing, *lasting], details
             )
             status.name, status.hardware_id = camera.name, backend.device
             if stall:

@@ -16,6 +16,7 @@ from uw_perception.networks.model_file import open_model
 from uw_perception.ros.tools.harness import node_harness
 from uw_perception.ros.tools.replay import paced
 from uw_perception.sources.bags.camera import BagCamera
+from uw_perception.sources.camera_messages import sent_size
 
 
 class LiveNode:
@@ -45,17 +46,18 @@ def _run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: floa
         started = time.monotonic()
         for frame, (message, size_wh) in messages if rate == 0 else paced(messages, rate):
             stamp = harness.send(message)
-            sent.append((frame.index, size_wh, stamp))
+            sent.append((frame.index, size_wh, sent_size(message), stamp))
             if rate == 0:
                 harness.wait_for(stamp)
         seconds = time.monotonic() - started
         harness.wait_for(stamp)
-    latencies = [1000 * harness.replies[stamp][0] for _, _, stamp in sent if stamp in harness.replies]
+    latencies = [1000 * harness.replies[stamp][0] for *_, stamp in sent if stamp in harness.replies]
     if not latencies:
         raise BackendError("The node answered no frame; its log above may say why.")
     answers = {stamp: found for stamp, (_, found) in harness.replies.items()}
-    for index, size_wh, stamp in sent:
-        pairing.add(index, size_wh, answers.get(stamp), merge=merge, raw=True)
+    for index, size_wh, sent_wh, stamp in sent:
+        found = answers[stamp].scaled(sent_wh, size_wh) if stamp in answers else None
+        pairing.add(index, size_wh, found, merge=merge, raw=True)
     dropped = len(sent) - len(latencies)
     live = {
         "sent": len(sent),

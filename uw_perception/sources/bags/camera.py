@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 from uw_perception.core.errors import FrameError, SourceError
 from uw_perception.core.frames import FRAME_ID, Frame, Picture, frame_name
 from uw_perception.core.timeline import Timeline
+from uw_perception.imaging.white_level import RecordedWhites
 from uw_perception.messages.images import decode_message, is_depth
 from uw_perception.messages.layouts import IMAGE_TYPES, header_of, stamp_ns
 from uw_perception.messages.topics import ANNOTATED, beside, camera_namespace
-from uw_perception.messages.video import video_packet
+from uw_perception.messages.video import video_codec, video_packet
 from uw_perception.sources.bags.bag import Bag
-from uw_perception.sources.bags.storage import Record
+from uw_perception.sources.bags.storage import Record, in_order_of_time
 from uw_perception.sources.files import BAG_SUFFIXES, bag_files
 from uw_perception.sources.source import Source
 from uw_perception.system.outputs import Inputs
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from uw_perception.imaging.video_decoder import VideoDecoder
 
 NAME_TOPIC = "image_name"  # in a bag made from image files, precedes each image with its file's name
+_PEEKED_RECORDS, _PEEKED_BYTES, _SHUFFLED_STEPS = 128, 2**25, 2
 
 
 def _broken(error: FrameError, _long_side: int | None) -> Picture:
@@ -56,7 +58,7 @@ class BagCamera(Source):
 
     def __init__(self, path: Path, topic: str | None = None) -> None:
         super().__init__(path.name, None)
-        self._gaps = 0
+        self._gaps, self._whites = 0, RecordedWhites()
         self.bag = Bag(path, self._note_damage)
         self.inputs = Inputs(bag_files(path), [(path, BAG_SUFFIXES)] * path.is_dir())
         topics = self.bag.topics_of(*IMAGE_TYPES)
@@ -79,9 +81,27 @@ class BagCamera(Source):
         for index, (time_ns, frame) in enumerate(self._in_time(stamped, Timeline())):
             yield replace(frame, index=index, time_ns=time_ns, name=frame.name or frame_name(index, frame.stamp_ns))
 
+    @functools.cached_property
+    def _is_shuffled(self) -> bool:
+        """Whether a script wrote the pictures in another order than their times'. A clock steps back only rarely."""
+        times, size = [], 0
+        for record in itertools.islice(self.bag.records([self.topic]), _PEEKED_RECORDS):
+            times.append(record.time_ns)
+            if (size := size + len(record.data)) > _PEEKED_BYTES:
+                break
+        if sum(later < earlier for earlier, later in itertools.pairwise(times)) < _SHUFFLED_STEPS:
+            return False
+        with contextlib.suppress(FrameError):
+            return video_codec(self.bag.message(record)) is None  # video is out of order on purpose
+        return False
+
+    def _records(self) -> Iterator[Record]:
+        records = self.bag.records({self.topic, *self.name_topics})
+        return in_order_of_time(records) if self._is_shuffled else records
+
     def _frames(self) -> Iterator[Frame]:
         name, decoder, gaps, pictures = "", None, self._gaps, 0
-        for record in self.bag.records({self.topic, *self.name_topics}):
+        for record in self._records():
             try:
                 message = self.bag.message(record)
             except FrameError as error:
@@ -95,8 +115,9 @@ class BagCamera(Source):
             header = header_of(message)
             frame = _unplaced(record, stamp_ns(header), functools.partial(decode_message, message), header.frame_id)
             if (packet := video_packet(message)) is None:
-                yield replace(frame, name=name, encoded=functools.partial(_plain_bytes, message))
-                name = ""
+                load = self._whites.loader(pictures, frame.load)
+                yield replace(frame, name=name, load=load, encoded=functools.partial(_plain_bytes, message))
+                name, pictures = "", pictures + 1
                 continue
             decoder = decoder or _new_decoder()
             decoded = decoder.finish() if gaps != (gaps := self._gaps) else []

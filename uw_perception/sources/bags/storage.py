@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import heapq
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,15 @@ def _in_runs(records: Iterator[Placed]) -> Iterator[tuple[int, int, tuple[int, i
             run, latest = run + 1, 0
         latest = max(latest, record.time_ns)
         yield run, latest, place, record
+
+
+def in_order_of_time(records: Iterable[Record]) -> Iterator[Record]:
+    """Records sorted by their time of recording. Their data waits in a temporary file."""
+    with tempfile.TemporaryFile() as spool:
+        places = [(record._replace(data=b""), spool.tell(), spool.write(record.data)) for record in records]
+        for record, start, size in sorted(places, key=lambda place: place[0].time_ns):
+            spool.seek(start)
+            yield record._replace(data=spool.read(size))
 
 
 class Storage(ABC):
