@@ -24,7 +24,7 @@ def transform(stamp, parent, child, x):
 
 
 def write_dive(folder, dive, zero_stamps=False):
-    """In frame n the seabed is 2 + n/10 m away, and the vehicle at x = n. The calibration was sent once, long before."""
+    """In frame n the seabed is 2 + n/10 m away, and the vehicle at x = n. The calibration is sent only once."""
     matrix = {"data": [500, 0, 319.5, 0, 500, 179.5, 0, 0, 1]}
     content = {
         "image_width": 640,
