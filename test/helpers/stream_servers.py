@@ -32,7 +32,9 @@ def packetize(packets, codec, size_wh, container_format="rtp", **options):
         url, frames = f"udp://{HOST}:{port.getsockname()[1]}?pkt_size=1316", []
         options = {"flush_packets": "1", **({"rtpflags": "skip_rtcp"} if container_format == "rtp" else {}), **options}
         with av.open(url, "w", format=container_format, container_options=options) as container:
-            stream = container.add_stream(codec, 30, options={"x265-params": "log-level=none"})
+            stream = container.add_stream(
+                codec, 30, options={"x265-params": "log-level=none"} if codec == "hevc" else {}
+            )
             stream.codec_context.width, stream.codec_context.height = size_wh
             stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
             for number, data in enumerate(packets):

@@ -89,3 +89,12 @@ def test_a_crowd_of_thousands_keeps_its_ids():
     xyxy, class_ids = np.hstack([corners, corners + 30]), rng.integers(0, 3, 5000)
     first = ids(tracker, xyxy, class_ids, STEP)
     assert ids(tracker, (xyxy + 4)[::-1], class_ids[::-1], 2 * STEP) == first[::-1]
+
+
+@pytest.mark.parametrize("burst", [2, 3, 8, 15])
+def test_frames_that_are_stamped_in_bursts_keep_their_ids(burst):
+    (xyxy, class_ids), tracker, rng = field(count=3), Tracker(), np.random.default_rng(0)
+    for frame in range(120):
+        stamp = (frame // burst + 1) * burst * STEP + frame % burst * 10**5
+        moved = xyxy + np.array([16, 0, 16, 0]) * frame + rng.normal(0, 1, xyxy.shape)
+        assert ids(tracker, moved, class_ids, stamp) == [1, 2, 3]

@@ -129,7 +129,7 @@ class VideoDecoder(Generic[Tag]):
         for planes in decoded:
             if self.waiting and (planes.key_frame or planes.pict_type == PictureType.I):
                 self.waiting = False
-                self.skipped -= sum(number >= planes.pts for number in self._tags)
+                self.skipped -= sum(number >= (planes.pts or 0) for number in self._tags)
             if not self.waiting and planes.pts in self._tags:
                 self.damaged += planes.is_corrupt
                 frames.append((self._tags.pop(planes.pts), VideoFrame(planes, self._context.sample_aspect_ratio)))
@@ -142,7 +142,11 @@ class VideoDecoder(Generic[Tag]):
         frames = []
         if (packet.codec, packet.layout) != self._form:
             frames = self.finish()
-            self._open(packet)
+            try:
+                self._open(packet)
+            except ValueError:  # FFmpeg has no such decoder or pixel format
+                self.damaged += 1
+                return frames
         coded = av.Packet(whole.data)
         coded.pts = number = next(self._numbers)
         self._tags[number] = tag

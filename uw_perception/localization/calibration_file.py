@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from uw_perception.core.errors import ConfigError, UwPerceptionError
+from uw_perception.imaging.codecs import check_size
 from uw_perception.localization.camera_model import CameraModel
 from uw_perception.messages.layouts import CAMERA_INFO, make_header, typestore
 from uw_perception.system.text import read_yaml
@@ -19,6 +20,7 @@ def read_calibration(location: str) -> Any:
     try:
         content = read_yaml(path)
         width, height = int(content["image_width"]), int(content["image_height"])
+        check_size(max(width, 0), height)
         k, d = (np.array(content[key]["data"], float) for key in ("camera_matrix", "distortion_coefficients"))
         unrectified = {"rectification_matrix": np.eye(3), "projection_matrix": k.reshape(3, 3) @ np.eye(3, 4)}
         r, p = (np.array(content[key]["data"] if key in content else one, float) for key, one in unrectified.items())

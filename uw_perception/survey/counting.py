@@ -73,6 +73,7 @@ class Census:
     """Gathers tracked boxes into individuals. `live_ids` gives the tracks that may still go on.
 
     Without `min_frames`, a track needs five frames or, where frames are sparse, enough of them to last half a second.
+    It never needs more frames than there are.
 
     Whether a track is an individual is known only later, so the boxes wait in a file in `scratch`, not in memory.
     """
@@ -94,7 +95,9 @@ class Census:
         """The frames that a track needs, at the latest frames' rate."""
         if self._given_frames or len(self._times) < 2:
             return self._given_frames or 1
-        return min(MIN_FRAMES, math.ceil(MIN_SECONDS * NANOSECONDS / np.median(np.diff(self._times)) - 0.01) or 1)
+        return min(
+            MIN_FRAMES, self.frames, math.ceil(MIN_SECONDS * NANOSECONDS / np.median(np.diff(self._times)) - 0.01) or 1
+        )
 
     def add(self, frame: Frame, picture: Picture, found: Detections) -> None:
         """Take the next frame's tracked boxes."""

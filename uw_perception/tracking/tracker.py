@@ -2,14 +2,13 @@
 
 This is ByteTrack's two rounds of association (Zhang et al. 2022), with three departures for a vehicle's camera:
 motion goes by time stamps rather than frames, a shift that all boxes share is taken as the camera's, and every box
-gets an id at once. A pause after which every box is where the very next frame would have it is taken for a step of the
-clock, as between two joined files. It is written here because the libraries need numpy 2 or torch.
+gets an id at once. Where the boxes fit the camera's usual period better than the time does, the time is taken to be
+wrong, as between two joined files or when frames come in bursts. It is written here because the libraries need numpy 2 or torch.
 """
 
 from __future__ import annotations
 
 import collections
-import statistics
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,7 +27,7 @@ MARGIN = 0.25  # boxes are compared enlarged by this share of their size, so tha
 CLASS_CHANGE_COST, YOUTH_COST = 0.15, 0.4
 MEMORY_SECONDS, MEMORY_FRAMES = 1.0, 2
 LONG_SECONDS = 5.0  # frames this far apart may show other animals, so only a sure overlap continues a track
-_PAUSE_PERIODS, _KEPT_PERIODS = 4, 15
+_UNEVEN, _LONGEST_PERIODS, _KEPT_PERIODS = 0.3, 15, 60
 _VOTERS, _PROPOSERS = 24, 6
 
 _TRACK = np.dtype(
@@ -120,16 +119,25 @@ class _Match(NamedTuple):
         return self.fit >= SURE_OVERLAP * min(int((self.tracks["missed"] == 1).sum()), len(self.chosen))
 
 
-def _match(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_], seconds: float) -> _Match:
-    """Pair the boxes with the tracks as these should be after `seconds`, or else after a shift of the camera too."""
-    tracks, overlap = _advanced(tracks, seconds), MIN_OVERLAP if seconds < LONG_SECONDS else SURE_OVERLAP
-    match = _Match(tracks, *_associate(tracks, boxes, confident, overlap))
+def _match(tracks: Tracks, boxes: Tracks, confident: NDArray[np.bool_], seconds: float, period: float) -> _Match:
+    """Pair the boxes with the tracks as these should be after `seconds`.
+
+    The usual `period` is tried too if it is very different, and a shift of the camera if the fit is poor.
+    """
+    overlap = MIN_OVERLAP if seconds < LONG_SECONDS else SURE_OVERLAP
+    timed = _advanced(tracks, seconds)
+    match = _Match(timed, *_associate(timed, boxes, confident, overlap))
+    if abs(seconds - period) > _UNEVEN * period:
+        usual = _advanced(tracks, period)
+        even = _Match(usual, *_associate(usual, boxes, confident, MIN_OVERLAP))
+        if seconds < period or (even.is_good and even.fit > 0):
+            match = even if even.fit > match.fit - 0.01 else match
     if match.is_good:
         return match
-    shift, votes = _camera_shift(tracks[tracks["missed"] == 1], boxes)
-    moved = tracks.copy()
+    shift, votes = _camera_shift(match.tracks[match.tracks["missed"] == 1], boxes)
+    moved = match.tracks.copy()
     moved["centre"] += shift
-    shifted = _Match(tracks, *_associate(moved, boxes, confident, overlap), shift)
+    shifted = _Match(match.tracks, *_associate(moved, boxes, confident, overlap), shift)
     return shifted if votes >= (2 if seconds < LONG_SECONDS else 3) and shifted.fit > match.fit else match
 
 
@@ -139,7 +147,7 @@ class Tracker:
     def __init__(self, first_id: int = 1) -> None:
         self.next_id = first_id
         self._time_ns: int | None = None
-        self._periods = collections.deque([NOMINAL_PERIOD_NS / NANOSECONDS], maxlen=_KEPT_PERIODS)
+        self._periods = collections.deque([NOMINAL_PERIOD_NS / NANOSECONDS] * 3, maxlen=_KEPT_PERIODS)
         self._tracks: Tracks = np.zeros(0, _TRACK)
         self.reset()
 
@@ -161,20 +169,15 @@ class Tracker:
 
     def update(self, detections: Detections, time_ns: int) -> Detections:
         """The same boxes, with `track_ids`. A time before the last one starts afresh."""
-        period = statistics.median_low(self._periods)
+        period = sum(self._periods) / len(self._periods)  # not the median, as frames may come in bursts
         seconds = period if self._time_ns in (None, time_ns) else (time_ns - (self._time_ns or 0)) / NANOSECONDS
         self._time_ns = time_ns
         if seconds < 0:
             self.reset()
         else:
-            self._periods.append(seconds)
+            self._periods.append(min(seconds, _LONGEST_PERIODS * period))
         boxes, confident = _as_tracks(detections), detections.scores >= CONFIDENT
-        match = _match(self._tracks, boxes, confident, seconds)
-        if seconds > _PAUSE_PERIODS * period:
-            unpaused = _advanced(self._tracks, period)
-            stepped = _Match(unpaused, *_associate(unpaused, boxes, confident, MIN_OVERLAP))
-            match = stepped if stepped.is_good and stepped.fit > max(0, match.fit - 0.01) else match
-        tracks, chosen, _, shift = match
+        tracks, chosen, _, shift = _match(self._tracks, boxes, confident, seconds, period)
 
         known = chosen >= 0
         before = tracks[chosen[known]]

@@ -101,7 +101,7 @@ class CameraInput:
         counts: dict[str, int] = {}
         if self._decoding is not None:
             counts |= {"damaged_frames": self._decoding.damaged, "decoder_overruns": self._decoding.overruns}
-        if self._stream is not None:
+        if self._stream is not None and self._stream.rtp.heard:
             counts |= {"lost_packets": self._stream.rtp.lost, "foreign_packets": self._stream.rtp.ignored}
         return counts
 

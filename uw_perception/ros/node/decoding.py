@@ -14,12 +14,14 @@ from uw_perception.imaging.video_decoder import VideoDecoder, VideoPacket
 from uw_perception.ros.node.diagnostics import WINDOW_SECONDS
 
 MAX_BACKLOG_SECONDS = 1.0
+_RELAPSE_SECONDS = 30.0
 
 
 class DecodingThread:
     """Calls `on_frame(header, load, arrival)` for each frame.
 
-    It decodes on one core, which holds no frame back. If that is too slow, it skips to a key frame and uses them all.
+    It decodes on one core, which holds no frame back. If it falls behind it skips to a key frame, and if that
+    recurs it uses every core.
     """
 
     def __init__(self, on_frame: Callable[[Any, Callable[[int | None], Picture], float], None]) -> None:
@@ -50,12 +52,14 @@ class DecodingThread:
         self._thread.join()
 
     def _work(self) -> None:
+        overrun_at = -math.inf
         while not self._stopping:
             packet, header, arrival = self._queue.get()
             if packet is None:
                 self._decoder.restart()
             elif time.monotonic() - arrival > MAX_BACKLOG_SECONDS:
-                self.overruns, self._decoder.parallel = self.overruns + 1, True
+                self._decoder.parallel |= arrival - overrun_at < _RELAPSE_SECONDS  # once may be a passing load
+                self.overruns, overrun_at = self.overruns + 1, time.monotonic()
                 while not self._queue.empty():
                     self._queue.get()
                 self._decoder.restart()

@@ -130,7 +130,7 @@ class LiveStream:
                     data = port.recv(2**16)
                 except TimeoutError:
                     data = b""
-                if data.startswith(_TS_SYNC) and len(data) % _TS_BYTES == 0 and not self.rtp.codec:
+                if data.startswith(_TS_SYNC) and len(data) % _TS_BYTES == 0 and self.waiting_for:
                     break
                 now, datagrams = time.monotonic(), datagrams + bool(data)
                 for event in self.rtp.add(data, now):
