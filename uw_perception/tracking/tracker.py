@@ -3,7 +3,9 @@
 This is ByteTrack's two rounds of association (Zhang et al. 2022), with three departures for a vehicle's camera:
 motion goes by time stamps rather than frames, a shift that all boxes share is taken as the camera's, and every box
 gets an id at once. Where the boxes fit the camera's usual period better than the time does, the time is taken to be
-wrong, as between two joined files or when frames come in bursts. It is written here because the libraries need numpy 2 or torch.
+wrong, as between two joined files or when frames come in bursts.
+
+It is written here because the libraries need numpy 2 or torch.
 """
 
 from __future__ import annotations

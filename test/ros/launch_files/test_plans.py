@@ -184,6 +184,30 @@ def test_rviz_follows_the_topics_and_is_not_essential():
     assert (decoder.arguments, decoder.essential, rviz.essential) == (["/a", "."], True, False)
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ["camera", "camera2"]),
+        ({"image_topics": "/camera/image_raw"}, ["/camera", "camera2", "camera3"]),
+        ({"output_namespaces": "bow,down"}, ["bow", "down"]),
+        ({"output_namespaces": "topic,bow,down"}, ["topic", "bow", "down"]),
+    ],
+)
+def test_streams_follow_the_topics_and_replace_the_default_one(given, expected):
+    assert view_programs(scope(video_urls="udp://0.0.0.0:5600,/dev/video0", **given))[0].arguments == expected
+
+
+def test_no_message_or_command_line_shows_a_password(tmp_path):
+    url = "rtsp://pilot:hush@camera/front"
+    (node,) = detector_programs(scope(video_urls=url))
+    assert parameters(node) == {"video_urls": url} and "hush" not in str(node)
+    (tmp_path / "broken.yaml").write_text(f"/**:\n  ros__parameters:\n    video_urls: ['{url}\n")
+    for given in ({"video_urls": f"[{url}"}, {"video_urls": f"[[{url}]]"}, {"params_file": tmp_path / "broken.yaml"}):
+        with pytest.raises(ConfigError) as refusal:
+            detector_programs(scope(**given))
+        assert "hush" not in str(refusal.value)
+
+
 def test_the_plans_need_no_package_but_pyyaml():
     code = "import sys, uw_perception.ros.launch_files.plans\n"
     code += "print({'numpy', 'cv2', 'psutil', 'rclpy'} & set(sys.modules))"
