@@ -260,7 +260,7 @@ def test_the_export_gives_ultralytics_output(unusual, tmp_path):
 
 
 def test_training_starts_from_the_same_network_and_saves_it(unusual, tmp_path):
-    start = open_model(unusual[0])
+    start = load_network(open_model(unusual[0]))
     network, origin = starting_network(choose_architecture(Recipe(), start), ("crab", "étoile", "Fish", "ray"), start)
     assert "100% of the weights" in origin
     save_network(network, tmp_path / "best.safetensors", image_size=192, provenance={}, half=False)
@@ -272,7 +272,7 @@ def test_training_starts_from_the_same_network_and_saves_it(unusual, tmp_path):
 def test_training_from_a_fused_network_is_refused(tmp_path):
     start = converted(save_checkpoint(tmp_path / "best.pt", lively(narrow()).fuse(verbose=False)))
     with pytest.raises(ModelError, match="after fuse"):
-        choose_architecture(Recipe(), start)
+        choose_architecture(Recipe(), load_network(start))
 
 
 def test_a_conversion_that_release_0_1_cached_is_not_used(unusual):

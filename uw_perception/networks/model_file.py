@@ -21,13 +21,14 @@ from uw_perception.system.cache import cached, keep
 from uw_perception.system.files import share_dir
 from uw_perception.system.subprocesses import call_with_torch
 
-FORMAT_VERSION = 2  # adds module trees; a file without one is still written as version 1
+FORMAT_VERSION = 3  # 2 adds module trees, and 3 members; a file is written in the oldest version that can hold it
 METADATA_KEY = "uw_perception"
 CHECKPOINT_KEY = "uw_perception_checkpoint"
 MAX_FILE_BYTES = 2**30
 MAX_WEIGHTS = MAX_FILE_BYTES // 4
 MAX_CLASSES, MAX_NAME_LENGTH = 10_000, 1000
-MAX_STRIDE, MAX_LEVELS = 256, 8
+MAX_STRIDE, MAX_LEVELS = 256, 32
+MAX_MEMBERS = 4
 MAX_IMAGE_SIZE = 2**14
 
 
@@ -126,6 +127,21 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
+def _check_architecture(architecture: Architecture) -> None:
+    if "members" not in architecture:
+        checked_stored(architecture)
+        return
+    are_names = _FIELDS["class_names"][1]
+
+    def is_member(one: Any) -> bool:
+        return are_names(one["class_names"]) and are_names(one["gives"]) and {*one["gives"]} <= {*one["class_names"]}
+
+    if not _is_list(architecture["members"], MAX_MEMBERS, is_member):
+        raise ModelError(f"it must have 1 to {MAX_MEMBERS} networks, which each give some of their own classes.")
+    for member in architecture["members"]:
+        checked_stored(member["architecture"])
+
+
 def _description(text: str) -> dict[str, Any]:
     """The metadata of a model file, with every value checked."""
     try:
@@ -137,7 +153,7 @@ def _description(text: str) -> dict[str, Any]:
                 raise ModelError(
                     f"its {key} must be {wanted}, not {reprlib.repr(description[key])}. Copy or train it again."
                 )
-        checked_stored(description["architecture"])
+        _check_architecture(description["architecture"])
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise ModelError(f"its metadata is damaged ({error!r:.200}). Copy it again.") from error
     return description

@@ -23,7 +23,7 @@ from uw_perception.networks.blocks.fusion import Fusion
 from uw_perception.networks.blocks.lark import LarK
 from uw_perception.networks.blocks.pooling import SPPFCSPCEMA, SPPFSimAM
 from uw_perception.networks.blocks.swin import C2fSTR
-from uw_perception.networks.model_file import FORMAT_VERSION, METADATA_KEY, ModelFile, padding_for
+from uw_perception.networks.model_file import METADATA_KEY, ModelFile, padding_for
 from uw_perception.networks.module_tree import Tree, sources
 from uw_perception.networks.stock import BaseModel, DetectionModel, initialize_weights, parse_model
 from uw_perception.system.files import atomic_path
@@ -160,6 +160,22 @@ def load_network(model: ModelFile) -> Network:
         raise ModelError(f"Cannot use {model.path}: {error}") from error
 
 
+def stored_tensors(network: Network, *, half: bool = True) -> dict[str, Tensor]:
+    """A network's tensors. With `half` they are fp16, except BN variances, which can be too small for it."""
+    return {
+        name: (tensor.half() if half and tensor.is_floating_point() and not name.endswith("running_var") else tensor)
+        .cpu()
+        .contiguous()
+        for name, tensor in network.state_dict().items()
+    }
+
+
+def write_model(path: Path, tensors: dict[str, Tensor], description: Mapping[str, Any]) -> None:
+    """Replace a model file."""
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
+
+
 def save_network(
     network: Network,
     path: Path,
@@ -169,15 +185,9 @@ def save_network(
     int8_ranges: Mapping[str, tuple[float, float]] | None = None,
     half: bool = True,
 ) -> None:
-    """Write a model file. With `half`, tensors are fp16, except BN variances, which can be too small for it."""
-    tensors = {
-        name: (tensor.half() if half and tensor.is_floating_point() and not name.endswith("running_var") else tensor)
-        .cpu()
-        .contiguous()
-        for name, tensor in network.state_dict().items()
-    }
+    """Write a model file of one network, in the oldest format that can hold it."""
     description = {
-        "format_version": FORMAT_VERSION if "modules" in network.architecture else 1,
+        "format_version": 2 if "modules" in network.architecture else 1,
         "architecture": network.architecture,
         "class_names": network.class_names,
         "image_size": image_size,
@@ -185,5 +195,4 @@ def save_network(
         "provenance": provenance,
         "int8_ranges": int8_ranges or {},
     }
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)}))
+    write_model(path, stored_tensors(network, half=half), description)

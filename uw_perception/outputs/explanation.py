@@ -14,7 +14,7 @@ from uw_perception.core.frames import Image, Picture
 from uw_perception.imaging.annotation import annotate, resized
 from uw_perception.inference.detector import Detector
 from uw_perception.networks.gradcam import default_layers, grad_cam
-from uw_perception.networks.network import load_network
+from uw_perception.networks.members import load_members
 from uw_perception.pipeline.processor import FrameProcessor
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,15 @@ def explain(
     found = FrameProcessor(detector, merge=merge, tracking=False).process(picture, 0)
     name = class_name or (found.labels[0] if len(found) else found.names[0])
     class_id = [class_key(known) for known in found.names].index(class_key(name))
-    network, box = load_network(detector.model), detector.letterbox(picture.size_wh)
+    network = next(member.network for member in load_members(detector.model) if found.names[class_id] in member.gives)
+    box, output = detector.letterbox(picture.size_wh), network.class_names.index(found.names[class_id])
     layers = layers or default_layers(network)
     plain = resized(picture.pixels, detector.image_size, enlarge=True)
     shown = found[(found.class_ids == class_id) & (found.scores > confidence)]
     if not len(shown):
         log.warning("No %s scores above %s here, so the maps explain the best guess at one.", name, confidence)
     panels = {found.names[class_id]: annotate(picture, shown, detector.image_size, enlarge=True)}
-    heats = grad_cam(network, box.canvas(picture.pixels), class_id, layers, confidence, pooled=pooled)
+    heats = grad_cam(network, box.canvas(picture.pixels), output, layers, confidence, pooled=pooled)
     for layer, heat in zip(layers, heats, strict=True):
         inside = heat[box.top : box.top + box.scaled_wh[1], box.left : box.left + box.scaled_wh[0]]
         colours = cv2.applyColorMap(

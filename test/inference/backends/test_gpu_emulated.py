@@ -153,7 +153,7 @@ def test_frames_and_new_shapes_are_served_during_a_build_and_the_engine_then_tak
     (builder / "hold").unlink()
     preparing.join()
     assert detector.backend.problems == []
-    detector.backend._network.network = None  # the plain graph's layers, which only the engine can do without
+    detector.backend._network.members = None  # the plain graph's layers, which only the engine can do without
     for runner in detector._runners.values():
         runner.serving._graph.clear()
     assert_same(expected, [detector(frame) for frame in frames])
