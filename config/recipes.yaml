@@ -3,6 +3,7 @@ default: {}
 
 # Ultralytics' own settings, on which both papers build.
 stock: &stock
+  keep_classes: false
   optimizer: sgd
   rate: 0.01
   momentum: 0.937

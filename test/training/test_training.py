@@ -23,7 +23,7 @@ from uw_perception.networks.stock import DetectionModel
 from uw_perception.sources.synthetic import SyntheticDive
 from uw_perception.training import train, validation
 from uw_perception.training.checkpoint import load_checkpoint
-from uw_perception.training.data.dataset import describe
+from uw_perception.training.data.summary import describe
 from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.initialization import choose_architecture, starting_network
 from uw_perception.training.loader import BatchLoader
@@ -78,9 +78,9 @@ def test_bad_recipes_are_explained(values, message):
 
 
 def test_head_rows_follow_class_names_not_positions():
-    start = open_model("dsw-yolov8n")
+    start = load_network(open_model("dsw-yolov8n"))
     network, text = starting_network(start.architecture, ["Starfish", "crab", "holothurian", "kelp"], start)
-    old, new = (one.state_dict()["model.22.cv3.1.2.weight"] for one in (load_network(start), network))
+    old, new = (one.state_dict()["model.22.cv3.1.2.weight"] for one in (start, network))
     assert torch.equal(new[[0, 2]], old[[3, 0]]) and not any(
         torch.equal(new[row], other) for row in (1, 3) for other in old
     )
@@ -141,7 +141,7 @@ def test_an_ultralytics_checkpoint_can_be_the_start(small, tmp_path, config):
         "train", "--data", small, "--out", tmp_path / "run", "--model", tmp_path / "theirs.pt", "--epochs", 1, *QUICK
     )
     assert "100% of the weights" in output and curves(tmp_path / "run")[0]["box_loss"] > 0
-    assert Detector.load(tmp_path / "run/best.safetensors", backend="torch").class_names == CLASSES
+    assert Detector.load(tmp_path / "run/best.safetensors", backend="torch").class_names == ("0", "1", *CLASSES)
 
 
 def test_a_real_run_learns_new_classes(tmp_path):

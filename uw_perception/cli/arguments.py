@@ -92,13 +92,16 @@ def add_overwrite(parser: argparse.ArgumentParser, text: str = "replace this com
     parser.add_argument("--overwrite", action="store_true", help=text)
 
 
-def add_labels(parser: argparse.ArgumentParser) -> None:
+def add_labels(parser: argparse.ArgumentParser, action: Any = "store") -> None:
     """Add the options that say where the ground truth is."""
     text = "a folder of YOLO or VOC labels, a data.yaml or a COCO file (default: those that come with SOURCE)"
-    parser.add_argument("--labels", type=Path, metavar="PATH", help=text)
-    parser.add_argument("--truth-topic", metavar="TOPIC", help="the bag's Detection2DArray topic with the ground truth")
+    parser.add_argument("--labels", type=Path, metavar="PATH", action=action, help=text)
+    parser.add_argument(
+        "--truth-topic", metavar="TOPIC", action=action, help="the bag's Detection2DArray topic with the ground truth"
+    )
     parser.add_argument(
         "--match",
+        action=action,
         choices=("auto", "name", "stamp", "index0", "index1"),
         default="auto",
         help="what a label's name holds: the image's name, its stamp, or the frame's number counted from 0 or 1",

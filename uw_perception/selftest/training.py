@@ -9,8 +9,10 @@ from pathlib import Path
 
 import torch
 
+from uw_perception.networks.members import load_members
 from uw_perception.networks.model_file import open_model
-from uw_perception.training.data.dataset import DataOptions, Dataset, load_dataset
+from uw_perception.training.data.dataset import Dataset, load_dataset
+from uw_perception.training.data.options import DataOptions, TrainingSet
 from uw_perception.training.distributed import ProcessGroup, process_group, tuned_for_training
 from uw_perception.training.initialization import starting_network
 from uw_perception.training.loader import BatchLoader
@@ -25,7 +27,7 @@ _WARMUP = 0.2
 def _losses(model: str, dataset: Dataset, processes: ProcessGroup, *, graphs: bool) -> tuple[list[float], float]:
     """Each step's loss on one repeated batch, and the images a second once the graphs are captured."""
     torch.manual_seed(0)
-    start, recipe = open_model(model), make_recipe({"image_size": IMAGE_SIZE, "batch": BATCH})
+    start, recipe = load_members(open_model(model))[0].network, make_recipe({"image_size": IMAGE_SIZE, "batch": BATCH})
     network, _ = starting_network(start.architecture, dataset.class_names, start)
     loader = BatchLoader(dataset, recipe, network.padding, processes)
     step, batch = TrainingStep(network, recipe, loader, processes, graphs=graphs), loader.prepare(0, mosaic=True)
@@ -46,7 +48,9 @@ def check_training(model: str, device: str) -> tuple[str, list[str]]:
         tuned_for_training(processes.device),
         tempfile.TemporaryDirectory() as folder,
     ):
-        dataset = load_dataset(DataOptions("synthetic"), IMAGE_SIZE, Path(folder), lambda _: lambda: None)
+        dataset = load_dataset(
+            DataOptions([TrainingSet("synthetic")]), IMAGE_SIZE, Path(folder), lambda _: lambda: None
+        )
         losses, rate = _losses(model, dataset, processes, graphs=True)
         text = f"the loss went from {losses[0]:.2f} to {losses[-1]:.2f} in {STEPS} steps"
         faults = [] if math.isfinite(sum(losses)) and losses[-1] < losses[0] else ["The loss does not fall"]

@@ -15,10 +15,10 @@ from uw_perception.core.errors import ConfigError
 from uw_perception.networks.architecture import Architecture
 from uw_perception.networks.model_file import CHECKPOINT_KEY
 from uw_perception.system.files import atomic_path
-from uw_perception.training.data.dataset import DataOptions
+from uw_perception.training.data.options import ALL, DataOptions, TrainingSet
 from uw_perception.training.recipe import Recipe, make_recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # has several sets, and keeps classes
 FILE_NAME = "checkpoint.safetensors"
 
 
@@ -47,6 +47,7 @@ class RunState:
     architecture: Architecture
     fingerprint: int = 0
     processes: int = 1
+    kept_classes: list[str] = field(default_factory=list)
     progress: Progress = field(default_factory=Progress)
 
 
@@ -69,9 +70,14 @@ def load_checkpoint(folder: Path) -> tuple[RunState, dict[str, Tensor]]:
             saved: dict[str, Any] = json.loads((file.metadata() or {})[CHECKPOINT_KEY])
         if (version := saved.pop("format_version")) > FORMAT_VERSION:
             raise ConfigError(f"{path} has the format version {version}. Upgrade uw_perception.")
+        if version == 1:
+            shared = {key: saved["data"].pop(key) for key in ("class_map", "classes")}
+            saved["data"] = {"sets": [saved["data"] | {"absent": [ALL]}], "unboxed_too": True, **shared}
+            saved["recipe"]["keep_classes"] = False
+        sets = [TrainingSet(**one) for one in saved["data"].pop("sets")]
         saved |= {
             "recipe": make_recipe(saved["recipe"]),
-            "data": DataOptions(**saved["data"]),
+            "data": DataOptions(sets, **saved["data"]),
             "progress": Progress(**saved["progress"]),
         }
         return RunState(**saved), safetensors.torch.load(path.read_bytes())

@@ -11,17 +11,16 @@ from uw_perception.core.defaults import DEFAULT_MODEL
 from uw_perception.core.detections import class_key
 from uw_perception.core.errors import ModelError
 from uw_perception.networks.architecture import Architecture, checked, load_architecture
-from uw_perception.networks.model_file import ModelFile
 from uw_perception.networks.module_tree import all_modules, is_fused
-from uw_perception.networks.network import Network, load_network
+from uw_perception.networks.network import Network
 from uw_perception.training.recipe import Recipe
 
 
-def choose_architecture(recipe: Recipe, start: ModelFile | None) -> Architecture:
-    """The recipe's architecture, or else the starting model's, or else the default one."""
+def choose_architecture(recipe: Recipe, start: Network | None) -> Architecture:
+    """The recipe's architecture, or else the starting network's, or else the default one."""
     if start and any(is_fused(tree) for _, tree in all_modules(start.architecture.get("modules", []))):
         raise ModelError(
-            f"Cannot train from {start.origin}: it was saved after fuse(), which removes the BatchNorm layers. "
+            f"Cannot train from {recipe.start}: it was saved after fuse(), which removes the BatchNorm layers. "
             "Use the best.pt or last.pt that training wrote."
         )
     if isinstance(recipe.architecture, dict):
@@ -41,13 +40,16 @@ def _class_layers(network: Network) -> set[str]:
 
 @torch.no_grad()
 def starting_network(
-    architecture: Architecture, class_names: Sequence[str], start: ModelFile | None
+    architecture: Architecture, class_names: Sequence[str], start: Network | None
 ) -> tuple[Network, str]:
-    """Take over every tensor whose name and shape match, and the output rows of classes with the same name."""
+    """Take over every tensor whose name and shape match, and the output rows of classes with the same name.
+
+    The text says what was taken.
+    """
     network = Network(architecture, class_names)
     if start is None:
-        return network, "Starting from random weights."
-    source, by_class = load_network(start).state_dict(), _class_layers(network)
+        return network, "no weights"
+    source, by_class = start.state_dict(), _class_layers(network)
     rows = {class_key(name): row for row, name in enumerate(start.class_names)}
     shared = {row: rows[class_key(name)] for row, name in enumerate(class_names) if class_key(name) in rows}
     kept, taken = [], 0
@@ -59,8 +61,4 @@ def starting_network(
         elif name in source and source[name].shape == tensor.shape:
             taken += tensor.copy_(source[name]).numel()
     share = taken / sum(tensor.numel() for tensor in network.state_dict().values())
-    return (
-        network,
-        f"Starting from {start.name}: {share:.0%} of the weights, "
-        f"and the classes {', '.join(dict.fromkeys(kept)) or '(none)'}.",
-    )
+    return network, f"{share:.0%} of the weights, and the classes {', '.join(dict.fromkeys(kept)) or '(none)'}"

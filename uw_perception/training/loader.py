@@ -40,9 +40,14 @@ class BatchLoader:
     ) -> None:
         self._samples, self._store, self._recipe, self._processes = dataset.train, dataset.store, recipe, processes
         count, device = len(dataset.train), processes.device
+        self._shares = [
+            (len(one.train), max(1, round(one.weight * len(one.train)))) for one in dataset.sets if one.train
+        ]
+        self._partly_labelled = any(sample.unknown for sample in self._samples)
+        seen = sum(share for _, share in self._shares)
         # A small dataset gets small batches, or an epoch would be a single step.
-        self.batch = recipe.batch or min(DEFAULT_BATCH, max(2, count // (4 * processes.count)))
-        self.steps_per_epoch = math.ceil(count / (self.batch * processes.count))
+        self.batch = recipe.batch or min(DEFAULT_BATCH, max(2, seen // (4 * processes.count)))
+        self.steps_per_epoch = math.ceil(seen / (self.batch * processes.count))
         height = statistics.median(sample.size_wh[1] / sample.size_wh[0] for sample in self._samples)
         height *= statistics.mean(recipe.aspect)
         shape_wh = (1, 1) if recipe.square else (1000, max(1, round(1000 * height)))
@@ -66,20 +71,33 @@ class BatchLoader:
             )
         return resident
 
-    def _shuffled(self, epoch: int) -> NDArray[np.intp]:
-        order = np.random.default_rng([self._recipe.seed, epoch]).permutation(len(self._samples))
-        return np.resize(order, (self.steps_per_epoch, self._processes.count, self.batch))
+    def _shuffled(self, epoch: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """An epoch's samples, each set's as often as its weight says: in their own order, and shuffled into steps."""
+        rng, parts, first = np.random.default_rng([self._recipe.seed, epoch]), [], 0
+        for size, share in self._shares:
+            whole, rest = divmod(share, size)
+            parts += [first + np.arange(size)] * whole + ([first + rng.permutation(size)[:rest]] if rest else [])
+            first += size
+        pool = np.concatenate(parts)
+        return pool, np.resize(rng.permutation(pool), (self.steps_per_epoch, self._processes.count, self.batch))
 
     def prepare(self, step: int, *, mosaic: bool) -> Batch:
         """Make a step's batch on the host. This may run ahead on another thread."""
         epoch, position = divmod(step, self.steps_per_epoch)
         rng = np.random.default_rng([self._recipe.seed, epoch, position + 1, self._processes.rank])
-        numbers = rng.integers(len(self._samples), size=(self.batch, TILES))
-        numbers[:, 0] = self._order(epoch)[position, self._processes.rank]
+        pool, order = self._order(epoch)
+        numbers = pool[rng.integers(len(pool), size=(self.batch, TILES))]
+        numbers[:, 0] = order[position, self._processes.rank]
         numbers = (rng.permuted(numbers, axis=1) if mosaic else numbers).ravel()
         samples = [self._samples[number] for number in numbers]
         plan = draw_parameters(
-            samples, self._recipe, rng, image_size=self._recipe.image_size, canvas_hw=self.canvas_hw, mosaic=mosaic
+            samples,
+            self._recipe,
+            rng,
+            image_size=self._recipe.image_size,
+            canvas_hw=self.canvas_hw,
+            mosaic=mosaic,
+            partly_labelled=self._partly_labelled,
         )
         arrays = [numbers if self._resident is not None else self._store.tiles(samples, self._tile_wh), *plan]
         tensors = [torch.from_numpy(array) for array in arrays]

@@ -35,6 +35,7 @@ class Recipe:
 
     start: str = DEFAULT_MODEL
     architecture: Any = None
+    keep_classes: bool = True
     image_size: int = _within(0, 0, IMAGE_SIZE_RANGE[1])
     square: bool = False
     epochs: int = _within(100, 1, 100_000)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from uw_perception.inference.graph_pool import Graph, GraphPool
 from uw_perception.networks.network import Network
-from uw_perception.training.augment.transforms import augment
+from uw_perception.training.augment.transforms import augment, known_classes
 from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.loader import Batch, BatchLoader
 from uw_perception.training.losses.assigner import Targets
@@ -87,9 +87,8 @@ class TrainingStep:
         images, labels = augment(self._loader.pixels, plan, self._loader.canvas_hw), plan[-1]
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
             outputs = self._forward(images)
-        terms = self.loss(
-            outputs["boxes"], outputs["scores"], Targets(labels[:, 0].long(), labels[:, 1].long(), labels[:, 2:])
-        )
+        targets = Targets(labels[:, 0].long(), labels[:, 1].long(), labels[:, 2:])
+        terms = self.loss(outputs["boxes"], outputs["scores"], targets, known_classes(plan, self.loss.centres[:, :2]))
         (terms.sum() * self._images_per_step).backward()
         self.totals += terms.detach()
 

@@ -139,10 +139,11 @@ class Trainer:
         elif epoch + 1 - best["epoch"] >= self._recipe.patience:
             progress.ended = f"early, with no gain in {self._recipe.patience} epochs"
         log.info(
-            "Epoch %d: loss %.3f, mAP50 %.1f, mAP50-95 %.1f",
+            "Epoch %d: loss %.3f, validation mAP50 %.1f, mAP50-95 %.1f",
             epoch + 1,
             sum(losses.values()),
-            *(100 * v for v in scores.values()),
+            100 * scores["map50"],
+            100 * scores["map50_95"],
         )
         if self._processes.leads:
             plots.write_table(self._folder, progress.history)

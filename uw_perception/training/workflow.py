@@ -16,14 +16,17 @@ from torch import Tensor
 
 from uw_perception.core.errors import ConfigError, TrainingError
 from uw_perception.evaluation import EvaluationResult
-from uw_perception.evaluation.report import result_names
+from uw_perception.networks.members import load_members
 from uw_perception.networks.model_file import open_model
+from uw_perception.networks.network import Network
 from uw_perception.system.files import PathLike, partial_name
 from uw_perception.system.outputs import Manifest, locked_folder
-from uw_perception.training import plots, validation
+from uw_perception.training import kept_classes, plots, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState, load_checkpoint
-from uw_perception.training.data.dataset import DataOptions, Dataset, describe, load_dataset
+from uw_perception.training.data.dataset import Dataset, box_counts, load_dataset
+from uw_perception.training.data.options import DataOptions, TrainingSet
 from uw_perception.training.data.samples import fingerprint
+from uw_perception.training.data.summary import describe
 from uw_perception.training.distributed import ProcessGroup, process_group, tuned_for_training
 from uw_perception.training.initialization import choose_architecture, starting_network
 from uw_perception.training.loader import BatchLoader
@@ -34,7 +37,9 @@ from uw_perception.training.trainer import BEST, LAST, Trainer
 log = logging.getLogger(__name__)
 
 DEFAULT_IMAGE_SIZE, MIN_IMAGE_SIZE = 640, 64
-RUN_FILES = (FILE_NAME, BEST, LAST, "batch.jpg", "curves.csv", "curves.png", "dataset.txt", *result_names(1))
+RUN_FILES = (FILE_NAME, BEST, LAST, kept_classes.KEPT, "batch.jpg", "curves.csv", "curves.png", "dataset.txt")
+
+Data = PathLike | TrainingSet | Sequence[PathLike | TrainingSet]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,12 +49,18 @@ class TrainingResult:
     Attributes:
         model: The best model's file.
         history: A row of `curves.csv` for each epoch.
-        evaluation: That model's scores on the validation images. Under torchrun, only the first process has them.
+        evaluations: That model's scores on each set's validation images, by the set's name. Their `metrics["doubt"]`
+            says if they are no measure of it. Under torchrun, only the first process has them.
     """
 
     model: Path
     history: tuple[Mapping[str, float], ...]
-    evaluation: EvaluationResult | None
+    evaluations: Mapping[str, EvaluationResult]
+
+    @property
+    def evaluation(self) -> EvaluationResult | None:
+        """The first set's scores."""
+        return next(iter(self.evaluations.values()), None)
 
 
 class Display(Protocol):
@@ -73,18 +84,38 @@ class _NoDisplay(Display):
 
 
 def _new_run(recipe: Recipe, data: DataOptions) -> RunState:
+    """The state of a run that has not read its data, on which its architecture may yet depend."""
     start = None if recipe.start == RANDOM else open_model(recipe.start)
     size = recipe.image_size or (start.image_size if start else DEFAULT_IMAGE_SIZE)
     if size < MIN_IMAGE_SIZE:
         raise ConfigError(f"image_size must be at least {MIN_IMAGE_SIZE} for training, not {size}.")
-    return RunState(dataclasses.replace(recipe, image_size=size), data, choose_architecture(recipe, start))
+    with torch.random.fork_rng([]):
+        architecture = choose_architecture(recipe, load_members(start)[0].network if start else None)
+    return RunState(dataclasses.replace(recipe, image_size=size), data, architecture)
 
 
-def _absolute(path: PathLike | None) -> str | None:
-    return None if path is None else os.path.abspath(path) if os.path.exists(path) else str(path)
+def _absolute(path: PathLike) -> str:
+    return os.path.abspath(path) if os.path.exists(path) else str(path)
 
 
-def _resumed(state: RunState, recipe: str | None, given: Mapping[str, Any], data: Mapping[str, str | None]) -> RunState:
+def _sets(data: Data | None, background: Sequence[PathLike], **options: Any) -> list[TrainingSet]:
+    """The sets with absolute paths, those with labels first. `options` belong to a single one."""
+    given = [] if data is None else [data] if isinstance(data, (str, os.PathLike, TrainingSet)) else list(data)
+    options = {name: value for name, value in options.items() if value not in (None, "auto")}
+    if options and len(given) > 1:
+        raise ConfigError(f"With several sets, give {', '.join(options)} for each in its own TrainingSet.")
+    sets = [dataclasses.replace(one if isinstance(one, TrainingSet) else TrainingSet(one), **options) for one in given]
+    sets += [
+        TrainingSet(one, background=True)
+        for one in ([background] if isinstance(background, (str, os.PathLike)) else background)
+    ]
+    return [
+        dataclasses.replace(one, data=_absolute(one.data), labels=one.labels and _absolute(one.labels))
+        for one in sorted(sets, key=lambda one: one.background)
+    ]
+
+
+def _resumed(state: RunState, recipe: str | None, given: Mapping[str, Any], sets: Sequence[TrainingSet]) -> RunState:
     """The checkpoint's state, checked against what is asked for now.
 
     The checkpoint's settings hold. The first command may be repeated, and the data may have moved.
@@ -96,12 +127,17 @@ def _resumed(state: RunState, recipe: str | None, given: Mapping[str, Any], data
     if unknown := given.keys() - settings:
         raise ConfigError(f"A recipe has no {', '.join(sorted(unknown))}.")
     for name, value in given.items():
-        if name not in ("start", "architecture") and value != settings[name]:
+        if name not in ("start", "architecture", "keep_classes") and value != settings[name]:
             raise ConfigError(
                 f"This run has {name} {settings[name]}, which cannot change. Start a new run from its model."
             )
-    moved: dict[str, Any] = {name: path for name, path in data.items() if path}
-    return dataclasses.replace(state, data=dataclasses.replace(state.data, **moved))
+    if sets and len(sets) != len(state.data.sets):
+        raise ConfigError(f"This run has {len(state.data.sets)} sets. Give them all in their order, or none.")
+    moved = [
+        dataclasses.replace(old, data=new.data, labels=new.labels or old.labels)
+        for old, new in zip(state.data.sets, sets or state.data.sets, strict=True)
+    ]
+    return dataclasses.replace(state, data=dataclasses.replace(state.data, sets=moved))
 
 
 @contextlib.contextmanager
@@ -118,12 +154,56 @@ def _run_folder(path: Path, resuming: bool) -> Iterator[None]:
         yield
 
 
-def _mark(folder: Path, *, partial: bool) -> None:
-    Manifest("train", dict.fromkeys(RUN_FILES), partial).write(folder)
+def _mark(folder: Path, state: RunState, *, partial: bool) -> None:
+    reports = [name for number in range(len(state.data.sets)) for name in validation.report_names(number + 1)]
+    Manifest("train", dict.fromkeys([*RUN_FILES, *reports]), partial).write(folder)
+
+
+def _first_network(state: RunState, dataset: Dataset, folder: Path | None) -> Network:
+    """A new run's network. The start's classes that are to be kept are set aside in the leading process's `folder`."""
+    start = None if state.recipe.start == RANDOM else open_model(state.recipe.start)
+    members = load_members(start) if start else []
+    nearest = kept_classes.nearest_member(members, dataset) if members else None
+    state.architecture = choose_architecture(state.recipe, nearest)
+    torch.manual_seed(state.recipe.seed)
+    network, taken = starting_network(state.architecture, dataset.class_names, nearest)
+    log.info("%s", f"Starting from {start.name}: {taken}." if start else "Starting from random weights.")
+    if (
+        start
+        and state.recipe.keep_classes
+        and (names := kept_classes.classes_to_keep(start, dataset, state.data.class_map))
+    ):
+        state.kept_classes = names
+        if folder:
+            kept_classes.set_aside(start, members, names, network, folder)
+        log.info(
+            "The data cannot teach %.200s, so %s stays in the model for them, and detecting takes longer. "
+            "--no-keep-classes drops them.",
+            ", ".join(names),
+            start.name,
+        )
+        if state.recipe.image_size != start.image_size:
+            log.warning("It will run at the image size %d, not its own %d.", state.recipe.image_size, start.image_size)
+    return network
+
+
+def _finish(folder: Path, state: RunState, dataset: Dataset, device: str) -> dict[str, dict[str, Any]]:
+    """Complete the model files, and report on the best. A run that was finished before may be finished again."""
+    best = open_model(folder / BEST)
+    if "members" not in best.architecture and box_counts(dataset.valid).total() >= validation.INT8_MIN_BOXES:
+        validation.add_int8_ranges(best.path, dataset, max(state.progress.history, key=lambda row: row["map50_95"]))
+    for name in (LAST, BEST) if state.kept_classes else ():
+        kept_classes.join(folder / name, open_model(folder / kept_classes.KEPT))
+    return validation.report(best.path, dataset, device)
 
 
 def _make_step(
-    state: RunState, tensors: dict[str, Tensor] | None, dataset: Dataset, processes: ProcessGroup, compiled: bool
+    folder: Path,
+    state: RunState,
+    tensors: dict[str, Tensor] | None,
+    dataset: Dataset,
+    processes: ProcessGroup,
+    compiled: bool,
 ) -> tuple[BatchLoader, TrainingStep]:
     checksum = fingerprint([*dataset.train, *dataset.valid])
     if tensors and (checksum, processes.count) != (state.fingerprint, state.processes):
@@ -134,14 +214,15 @@ def _make_step(
         )
         raise ConfigError(f"{cause}, so it cannot continue. Start a new run from its {BEST} with --model.")
     state.fingerprint, state.processes = checksum, processes.count
-    torch.manual_seed(state.recipe.seed)
-    start = None if tensors or state.recipe.start == RANDOM else open_model(state.recipe.start)
-    network, origin = starting_network(state.architecture, dataset.class_names, start)
+    if tensors:
+        network = Network(state.architecture, dataset.class_names)
+    else:
+        network = _first_network(state, dataset, folder if processes.leads else None)
     loader = BatchLoader(dataset, state.recipe, network.padding, processes)
     step = TrainingStep(network, state.recipe, loader, processes, compiled=compiled)
     if tensors:
         step.restore(tensors)
-    log.info("%s", f"Resuming after step {state.progress.step}." if tensors else origin)
+        log.info("Resuming after step %d.", state.progress.step)
     height, width = loader.canvas_hw
     log.info(
         "Training on %d × %s, in batches of %d at %d×%d.",
@@ -156,8 +237,8 @@ def _make_step(
 
 def _train(
     folder: Path, state: RunState, tensors: dict[str, Tensor] | None, display: Display, device: str, compiled: bool
-) -> dict[str, Any] | None:
-    """Run to the end. `tensors` are the checkpoint's when resuming. The leading process returns the final metrics."""
+) -> dict[str, dict[str, Any]]:
+    """Run to the end. `tensors` are the checkpoint's when resuming. The leading process returns each set's metrics."""
     with contextlib.ExitStack() as stack:
         processes = stack.enter_context(process_group(device))
         if processes.leads:
@@ -167,10 +248,10 @@ def _train(
         stack.enter_context(torch.random.fork_rng([processes.device] * (processes.device.type == "cuda")))
         dataset = load_dataset(state.data, state.recipe.image_size, folder, display.reading)
         display.close()
-        loader, step = _make_step(state, tensors, dataset, processes, compiled)
+        loader, step = _make_step(folder, state, tensors, dataset, processes, compiled)
         trainer = Trainer(folder, state, dataset, loader, step, processes)
         if processes.leads:
-            _mark(folder, partial=True)
+            _mark(folder, state, partial=True)
         if processes.leads and not tensors:
             trainer.save()
             shown, rest = describe(dataset)
@@ -186,16 +267,17 @@ def _train(
         display.close()
         log.info("Training ended %s.", state.progress.ended)
         if not processes.leads:
-            return None
-        metrics = validation.finish(folder / BEST, dataset, str(processes.device))
-        _mark(folder, partial=False)
+            return {}
+        metrics = _finish(folder, state, dataset, str(processes.device))
+        _mark(folder, state, partial=False)
         return metrics
 
 
 def train(
-    data: PathLike | None,
+    data: Data | None,
     out: PathLike,
     *,
+    background: Sequence[PathLike] = (),
     resume: bool = False,
     recipe: str | None = None,
     model: PathLike | None = None,
@@ -213,7 +295,8 @@ def train(
     """Train a detector in the new folder `out`, or with `resume` continue the run there.
 
     Args:
-        data: Labelled footage, as for `evaluate`. When resuming, it is needed only if it has moved.
+        data: Labelled footage, as for `evaluate`, or a list of sets. To resume, it is needed only if it has moved.
+        background: Footage that shows no animal of any class.
         recipe: A recipe's name or YAML file.
         model: The starting weights: a shipped model's name, a file, or `random`.
         labels, topic, truth_topic, match, class_map, classes: As the options of the same names.
@@ -221,18 +304,21 @@ def train(
         display: What to tell of the progress.
         settings: Keys of the recipe, such as `epochs`, `minutes` and `batch`, which override it.
     """
-    folder, paths = Path(out).expanduser(), {"data": _absolute(data), "labels": _absolute(labels)}
+    folder, single = (
+        Path(out).expanduser(),
+        {"labels": labels, "topic": topic, "truth_topic": truth_topic, "match": match},
+    )
+    sets = _sets(data, background, **single)
     given = settings | ({"start": str(model)} if model else {})
     tensors = None
     if resume:
         state, tensors = load_checkpoint(folder)
-        state = _resumed(state, recipe, given, paths)
-    elif paths["data"] is None:
+        state = _resumed(state, recipe, given, sets or _sets(state.data.sets, (), labels=labels))
+    elif all(one.background for one in sets):
         raise ConfigError("Give the labelled images with --data, or continue a run with --resume.")
     else:
-        options = DataOptions(paths["data"], paths["labels"], topic, truth_topic, match, dict(class_map or {}), classes)
+        options = DataOptions(sets, dict(class_map or {}), classes)
         state = _new_run(load_recipe(recipe or "default", given), options)
     metrics = _train(folder, state, tensors, display or _NoDisplay(), device, compiled)
-    return TrainingResult(
-        folder / BEST, tuple(state.progress.history), EvaluationResult.of(metrics) if metrics else None
-    )
+    evaluations = {name: EvaluationResult.of(one) for name, one in metrics.items()}
+    return TrainingResult(folder / BEST, tuple(state.progress.history), evaluations)

@@ -33,6 +33,7 @@ class AugmentationParameters(NamedTuple):
         colour: (B, 4) saturation, then the gains of red, green and blue.
         water: (watered, 8) absorption and veil in red, green and blue, then scattering and blur.
         mixing: (mixed,) the share of the blended picture.
+        known: (B, 4, classes) 0 where a tile may show a class without labels, else 1. It is empty if none may.
         labels: (N, 6) picture, class and box, padded with zeros.
     """
 
@@ -41,6 +42,7 @@ class AugmentationParameters(NamedTuple):
     colour: Floats
     water: Floats
     mixing: Floats
+    known: Floats
     labels: Floats
 
 
@@ -74,6 +76,7 @@ def draw_parameters(
     image_size: int,
     canvas_hw: tuple[int, int],
     mosaic: bool,
+    partly_labelled: bool = False,
 ) -> AugmentationParameters:
     """Draw one batch's augmentation at random, and move its labels to match.
 
@@ -107,6 +110,11 @@ def draw_parameters(
         blended = labels[labels[:, 0] < mixed]
         blended[:, 0] += batch - mixed
         labels = np.vstack([labels, blended])
+    known = np.ones((batch, TILES, len(samples[0].label.objects.names) * partly_labelled))
+    for tile, sample in enumerate(samples):
+        known[tile // TILES, tile % TILES, list(sample.unknown) * partly_labelled] = 0
+    if mosaic and mixed:
+        known[-mixed:] *= known[:mixed].min(1, keepdims=True)
     gains = (1 + rng.uniform(-recipe.gain, recipe.gain, (batch, 1))) * (
         1 + rng.uniform(-recipe.tint, recipe.tint, (batch, 3))
     )
@@ -116,6 +124,7 @@ def draw_parameters(
         np.hstack([1 + rng.uniform(-recipe.saturation, recipe.saturation, (batch, 1)), gains]),
         _water(rng, round(batch * recipe.water)),
         rng.beta(32, 32, mixed) * mosaic,
+        known,
         _padded(np.asarray(labels, np.float64)),
     )
     return AugmentationParameters(*(np.ascontiguousarray(part, np.float32) for part in parts))

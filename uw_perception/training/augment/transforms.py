@@ -38,12 +38,21 @@ def _sample(pixels: Tensor, centres: Tensor, tiles: Tensor, canvas_hw: tuple[int
     return nn.functional.grid_sample(stacks, grid, align_corners=False).flip(1) / 255, (inside[0] & inside[1])[:, None]
 
 
+def known_classes(plan: Sequence[Tensor], points: Tensor) -> Tensor | None:
+    """(B, classes, N) whether each class is labelled in the tile under each of (N, 2) points, or None if all are."""
+    centres, known = plan[0], plan[-2]
+    if not known.numel():
+        return None
+    right, lower = (points[:, axis] > centres[:, axis, None] for axis in (0, 1))
+    return known.transpose(1, 2).gather(2, (right + 2 * lower)[:, None].expand(-1, known.shape[2], -1))
+
+
 def augment(pixels: Tensor, plan: Sequence[Tensor], canvas_hw: tuple[int, int]) -> Tensor:
     """Make a batch of training images.
 
     (4B, height, width, 3) BGR tiles and `AugmentationParameters` as tensors give (B, 3, H, W) RGB from 0 to 1.
     """
-    centres, tiles, colour, water, mixing, _ = plan
+    centres, tiles, colour, water, mixing, *_ = plan
     images, covered = _sample(pixels, centres, tiles, canvas_hw)
     saturation, gains = colour[..., None, None].split([1, 3], 1)
     images = (images.mean(1, keepdim=True).lerp(images, saturation) * gains).clamp_(0, 1)

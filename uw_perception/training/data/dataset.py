@@ -1,61 +1,79 @@
-"""Read a user's labelled data, split it into training and validation, and describe it."""
+"""Read a user's labelled sets, join them by class name, and split each into training and validation."""
 
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
-from uw_perception.core.errors import SourceError
+from uw_perception.core.detections import distinct_names
+from uw_perception.core.errors import ConfigError, SourceError
+from uw_perception.core.frames import Frame
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.discovery import open_ground_truth
-from uw_perception.evaluation.metrics import FEW_BOXES
-from uw_perception.imaging.similarity import signature
+from uw_perception.datasets.ground_truth import GroundTruth
+from uw_perception.datasets.label import Label
+from uw_perception.evaluation.empty_frames import NoAnimals
 from uw_perception.sources.any_source import open_source
 from uw_perception.sources.source import Source
 from uw_perception.sources.splits import find_splits
 from uw_perception.sources.stills import Stills
+from uw_perception.training.data.options import ALL, DataOptions, TrainingSet
 from uw_perception.training.data.samples import Sample, SampleStore, StoredFrames
 
 VALID_SHARE = 0.2
 _DIVE_SHARES = (0.05, 0.4)
-SIMILAR = 0.58
-_NAMED = 5
+MAX_BACKGROUND_FRAMES = 1000  # of a video or bag
+BACKGROUND_SHARE = 0.25  # of the labelled pictures: the most that backgrounds without a weight add to an epoch
 
 
 @dataclass(frozen=True)
-class DataOptions:
-    """Where the labelled data is and how to read it, as the checkpoint stores it."""
-
-    data: str
-    labels: str | None = None
-    topic: str | None = None
-    truth_topic: str | None = None
-    match: str = "auto"
-    class_map: Mapping[str, str] = field(default_factory=dict)
-    classes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Labelled samples, split into training and validation."""
+class Subset:
+    """One set's samples. `known` has the classes of which every animal in them is labelled."""
 
     name: str
-    class_names: tuple[str, ...]
-    store: SampleStore
     train: list[Sample]
     valid: list[Sample]
     split_rule: str
     timed: bool
     unlabelled: int
     notes: list[str]
+    known: tuple[str, ...] = ()
+    weight: float = 1.0
 
-    def validation(self) -> StoredFrames:
-        return StoredFrames(f"{self.name} (validation)", self.store, self.valid, self.timed)
+
+@dataclass(frozen=True)
+class Dataset:
+    """A run's sets. `class_names` has the classes with a training box, and `unboxed` the other listed ones."""
+
+    class_names: tuple[str, ...]
+    unboxed: tuple[str, ...]
+    store: SampleStore
+    sets: list[Subset]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(one.name for one in self.sets)
+
+    @functools.cached_property
+    def train(self) -> list[Sample]:
+        return [sample for one in self.sets for sample in one.train]
+
+    @functools.cached_property
+    def valid(self) -> list[Sample]:
+        return [sample for one in self.sets for sample in one.valid]
+
+    def validation(self, subset: Subset) -> StoredFrames:
+        return StoredFrames(f"{subset.name} (validation)", self.store, subset.valid, subset.timed)
+
+
+def box_counts(samples: Iterable[Sample]) -> collections.Counter[str]:
+    """The number of boxes of each class."""
+    return collections.Counter(name for sample in samples for name in sample.label.objects.labels)
 
 
 def divide(samples: list[Sample]) -> tuple[list[Sample], list[Sample], str]:
@@ -71,7 +89,7 @@ def divide(samples: list[Sample]) -> tuple[list[Sample], list[Sample], str]:
     return samples[:ideal], samples[ideal:], f"by time: the images from {samples[ideal].name} on"
 
 
-def _parts(options: DataOptions) -> list[Source]:
+def _parts(options: TrainingSet) -> list[Source]:
     """The training source, and the validation source if the data has one. A test split is never read."""
     source = open_source(options.data, topic=options.topic)
     if not isinstance(source, Stills) or source.files == [Path(options.data).expanduser()]:
@@ -86,6 +104,64 @@ def _parts(options: DataOptions) -> list[Source]:
     return [Stills(source.path, train or valid or [])]
 
 
+class _Background(NoAnimals):
+    """Footage without animals. Of a long recording, only frames at even steps are taken."""
+
+    def frames(self) -> Iterator[tuple[Frame, Label | None]]:
+        count = (self.source.count or sum(1 for _ in self.source)) if self.source.timed else 1
+        step = max(1, math.ceil(count / MAX_BACKGROUND_FRAMES))
+        return ((frame, None if frame.index % step else label) for frame, label in super().frames())
+
+
+def _truths(options: TrainingSet) -> list[GroundTruth]:
+    if options.background:
+        return [_Background(source) for source in _parts(options)]
+    labels = Path(options.labels) if options.labels else None
+    return [open_ground_truth(part, labels, topic=options.truth_topic, match=options.match) for part in _parts(options)]
+
+
+def _read(truths: Sequence[GroundTruth], add: Callable[[GroundTruth], list[Sample]]) -> Subset:
+    first, *other = map(add, truths)
+    source = truths[0].source
+    if isinstance(truths[0], _Background) and len(first) == 1 and not other:
+        train, valid, rule = first, list[Sample](), "not at all"
+    else:
+        train, valid, rule = (first, other[0], "as given") if other else divide(first)
+    notes = [note for truth in truths for note in truth.source.notes]
+    return Subset(source.name, train, valid, rule, source.timed, sum(truth.unlabelled for truth in truths), notes)
+
+
+def _known(subset: Subset, options: TrainingSet, listed: Sequence[str], classes: ClassMatch) -> tuple[str, ...]:
+    """The classes that a set has boxes of, or declares absent. Labels without any box declare those that they list."""
+    if options.background or ALL in options.absent:
+        return classes.names
+    if unknown := classes.unscored(options.absent):
+        raise ConfigError(
+            f"--absent names {', '.join(unknown)}, but the sets have boxes of {', '.join(classes.names)}."
+        )
+    boxed = list(box_counts([*subset.train, *subset.valid]))
+    others = classes.undetectable([*(boxed or listed), *options.absent])
+    return tuple(name for name in classes.names if name not in others)
+
+
+def _renumbered(samples: list[Sample], classes: ClassMatch, known: tuple[str, ...]) -> list[Sample]:
+    unknown = tuple(number for number, name in enumerate(classes.names) if name not in known)
+    labels = (sample.label for sample in samples)
+    labels = (
+        replace(one, objects=classes.apply(one.objects), crowds=one.crowds and classes.apply(one.crowds))
+        for one in labels
+    )
+    return [replace(sample, label=label, unknown=unknown) for sample, label in zip(samples, labels, strict=True)]
+
+
+def _weights(subsets: Sequence[Subset], sets: Sequence[TrainingSet]) -> list[float]:
+    sizes = [(len(subset.train), one) for subset, one in zip(subsets, sets, strict=True)]
+    labelled = sum(size * (one.weight or 1) for size, one in sizes if not one.background)
+    backgrounds = sum(size for size, one in sizes if one.background and not one.weight)
+    share = min(1.0, BACKGROUND_SHARE * labelled / max(1, backgrounds))
+    return [one.weight or (share if one.background else 1.0) for one in sets]
+
+
 def load_dataset(
     options: DataOptions, image_size: int, scratch: Path, progress: Callable[[int | None], Callable[[], object]]
 ) -> Dataset:
@@ -93,75 +169,25 @@ def load_dataset(
 
     `progress` is told the number of frames, and returns what to call after each.
     """
-    sources, labels = _parts(options), Path(options.labels) if options.labels else None
-    truths = [open_ground_truth(source, labels, topic=options.truth_topic, match=options.match) for source in sources]
-    classes, store = ClassMatch(truths[0].names, options.class_map, options.classes), SampleStore(scratch, image_size)
-    on_frame = progress(sum(source.count or 0 for source in sources) or None)
-    parts = [store.add(truth, classes, on_frame) for truth in truths]
-    train, valid, rule = (parts[0], parts[1], "as given") if len(parts) == 2 else divide(parts[0])
-    for name, samples in (("training", train), ("validation", valid)):
-        if not any(len(sample.label.objects) for sample in samples):
-            raise SourceError(
-                f"The {name} images (split {rule}) have no labelled objects. "
-                "Label more, or give train and valid folders."
-            )
-    notes = [note for source in sources for note in source.notes]
-    return Dataset(
-        sources[0].name,
-        classes.names,
-        store,
-        train,
-        valid,
-        rule,
-        sources[0].timed,
-        sum(t.unlabelled for t in truths),
-        notes,
+    truths = [_truths(one) for one in options.sets]
+    listed = ClassMatch(
+        distinct_names(name for first, *_ in truths for name in first.names), options.class_map, options.classes
     )
-
-
-def near_repeats(dataset: Dataset) -> list[tuple[Sample, Sample]]:
-    """Validation images, each with the training image that it nearly repeats."""
-    train = np.stack([signature(dataset.store.pixels(sample)) for sample in dataset.train])
-    pairs = []
-    for start in range(0, len(dataset.valid), 256):
-        some = dataset.valid[start : start + 256]
-        similarity = np.stack([signature(dataset.store.pixels(sample)) for sample in some]) @ train.T
-        pairs += [
-            (sample, dataset.train[row.argmax()])
-            for sample, row in zip(some, similarity, strict=True)
-            if row.max() > SIMILAR
-        ]
-    return pairs
-
-
-def _counts(samples: Sequence[Sample]) -> collections.Counter[str]:
-    return collections.Counter(name for sample in samples for name in sample.label.objects.labels)
-
-
-def describe(dataset: Dataset) -> tuple[list[str], list[str]]:
-    """The lines of the summary, and further lines that list every near repeat."""
-    train, valid = _counts(dataset.train), _counts(dataset.valid)
-    lines = [
-        f"{dataset.name}: {len(dataset.train)} training and {len(dataset.valid)} validation images, "
-        f"split {dataset.split_rule}."
-    ]
-    lines.append(f"  {'class':<20}{'train':>7}{'valid':>7}")
-    for name in dataset.class_names:
-        remark = "  too few to judge" if valid[name] < FEW_BOXES else ""
-        if train[name] < FEW_BOXES:
-            remark = "  rare: too few to learn well"
-        lines.append(f"  {name:<20}{train[name]:>7}{valid[name]:>7}{remark}")
-    lines += dataset.notes
-    if dataset.unlabelled:
-        lines.append(
-            f"{dataset.unlabelled} images have no labels and are left out. "
-            "An empty label file marks an image without animals."
+    on_frame = progress(sum(truth.source.count or 0 for parts in truths for truth in parts) or None)
+    store = SampleStore(scratch, image_size)
+    subsets = [_read(parts, lambda truth: store.add(truth, listed, on_frame)) for parts in truths]
+    boxed = box_counts(sample for subset in subsets for sample in subset.train)
+    if not boxed or not any(boxed.keys() & box_counts(subset.valid) for subset in subsets):
+        raise SourceError(
+            f"The {'validation' if boxed else 'training'} images (split {subsets[0].split_rule}) have no labelled "
+            "objects. Label more, or give train and valid folders."
         )
-    if crowded := sum(bool(sample.label.crowds) for sample in dataset.train):
-        lines.append(f"{crowded} training images have crowd regions, which are learnt as background.")
-    repeats = [f"  {one.name} nearly repeats {other.name}" for one, other in near_repeats(dataset)]
-    if repeats:
-        lines.append(
-            f"{len(repeats)} validation images nearly repeat a training image, so the scores will be optimistic:"
-        )
-    return lines + repeats[:_NAMED], repeats[_NAMED:]
+    names = tuple(name for name in listed.names if name in boxed or options.unboxed_too)
+    classes, names_used, joined = ClassMatch(names, options.class_map), collections.Counter[str](), []
+    for subset, one, parts, weight in zip(subsets, options.sets, truths, _weights(subsets, options.sets), strict=True):
+        known = _known(subset, one, parts[0].names, classes)
+        train, valid = (_renumbered(samples, ClassMatch(names), known) for samples in (subset.train, subset.valid))
+        names_used[subset.name] += 1
+        name = subset.name + (f" {names_used[subset.name]}" if names_used[subset.name] > 1 else "")
+        joined.append(replace(subset, name=name, train=train, valid=valid, known=known, weight=weight))
+    return Dataset(names, tuple(name for name in listed.names if name not in names), store, joined)

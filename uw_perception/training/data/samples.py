@@ -25,7 +25,8 @@ from uw_perception.sources.source import Source
 class Sample:
     """One labelled picture in a `SampleStore`.
 
-    `label` is in the pixels of the source, whose size it holds; `stored_wh` may be smaller.
+    `label` is in the pixels of the source, whose size it holds; `stored_wh` may be smaller. `unknown` has the
+    classes that may be in the picture without a label.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Sample:
     size_wh: tuple[int, int]
     stored_wh: tuple[int, int]
     offset: int
+    unknown: tuple[int, ...] = ()
 
     @functools.cached_property
     def fractions(self) -> NDArray[np.float32]:

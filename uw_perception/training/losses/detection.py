@@ -29,8 +29,13 @@ class DetectionLoss(nn.Module):
         for name, values in {"centres": centres, "steps": steps, "size": canvas_hw[::-1] * 2}.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
-    def forward(self, box_logits: Tensor, class_logits: Tensor, targets: Targets) -> Tensor:
-        """The head's (B, 4 × bins, anchors) and (B, classes, anchors) give the three weighted `TERMS`."""
+    def forward(
+        self, box_logits: Tensor, class_logits: Tensor, targets: Targets, known: Tensor | None = None
+    ) -> Tensor:
+        """The head's (B, 4 × bins, anchors) and (B, classes, anchors) give the three weighted `TERMS`.
+
+        Where `known` is 0, a class costs nothing, except on an animal that is labelled as another.
+        """
         sides, class_logits = box_logits.float().unflatten(1, (4, -1)), class_logits.float()
         bins, stride = sides.shape[2], self.steps[:, 2:3]
         ruler = torch.arange(bins, device=sides.device).view(-1, 1)
@@ -42,7 +47,8 @@ class DetectionLoss(nn.Module):
             class_logits.detach().sigmoid(), xyxy.detach(), self.centres[:, :2], targets, self.min_side
         )
         wanted = torch.zeros_like(class_logits).scatter_(1, targets.classes[owner][:, None], quality[:, None])
-        class_term = nn.functional.binary_cross_entropy_with_logits(class_logits, wanted, reduction="sum")
+        counted = None if known is None else known.maximum(positive[:, None].to(known.dtype))
+        class_term = nn.functional.binary_cross_entropy_with_logits(class_logits, wanted, counted, reduction="sum")
 
         # Anchors without a label compare a harmless box with itself: a NaN there would survive its zero weight.
         target = torch.where(positive[..., None], targets.xyxy[owner], self.centres + self.steps)
