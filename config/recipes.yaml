@@ -53,3 +53,29 @@ urpc:
   rate: 0.002
   aspect: [0.52, 1.07]
   mixup: 0.125
+
+# For models that meet other water, as the shipped ones do. It needs sets from several sites; see the model card.
+many-waters: &many-waters
+  keep_classes: false
+  epochs: 10000
+  patience: 10000
+  batch: 64
+  rate: 0.0015
+  warmup_epochs: 1
+  mosaic_share: 0.85
+  mixup: 0.0625
+  scale: [0.4, 1.8]
+  gain: 0.45
+  tint: 0.2
+  water: 0.3
+  hue: 0.25
+  clutter: 0.75
+
+# The same where URPC2020's animals are learnt.
+many-waters-urpc:
+  <<: *many-waters
+  square: true
+  batch: 32
+  scale: [0.5, 1.6]
+  aspect: [0.52, 1.1]
+  hue: 0.16

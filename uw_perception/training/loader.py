@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uw_perception.inference.letterbox import Letterbox
+from uw_perception.training.augment.clutter import draw_sprites
 from uw_perception.training.augment.parameters import TILES, draw_parameters
+from uw_perception.training.augment.transforms import augment
 from uw_perception.training.data.dataset import Dataset
 from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.recipe import Recipe
@@ -61,6 +63,7 @@ class BatchLoader:
                 and count * height * width * 3 < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
             )
         self._resident = self._upload(count) if resident else None
+        self._sprites = torch.from_numpy(draw_sprites()).to(device) if recipe.clutter else None
         self._order = functools.lru_cache(2)(self._shuffled)
 
     def _upload(self, count: int) -> Tensor:
@@ -103,6 +106,10 @@ class BatchLoader:
         tensors = [torch.from_numpy(array) for array in arrays]
         source, *rest = [tensor.pin_memory() for tensor in tensors] if self.pixels.is_cuda else tensors
         return Batch(source, rest)
+
+    def images(self, plan: list[Tensor]) -> Tensor:
+        """The loaded batch's augmented images, given its plan on the device."""
+        return augment(self.pixels, plan, self.canvas_hw, self._sprites)
 
     def load(self, batch: Batch) -> None:
         """Fill `pixels`, without waiting for the device."""

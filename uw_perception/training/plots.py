@@ -15,7 +15,6 @@ from uw_perception.imaging.codecs import encode_jpeg
 from uw_perception.outputs.reports import chart
 from uw_perception.outputs.tables import csv_file
 from uw_perception.system.files import atomic_path
-from uw_perception.training.augment.transforms import augment
 from uw_perception.training.loader import BatchLoader
 from uw_perception.training.losses.detection import TERMS
 
@@ -54,9 +53,7 @@ def draw_batch(folder: Path, loader: BatchLoader, class_names: Sequence[str], *,
     """Write `batch.jpg`, which shows the first augmented batch with its labels."""
     batch = loader.prepare(0, mosaic=mosaic)
     loader.load(batch)
-    augmented_batch = augment(loader.pixels, [part.to(loader.pixels.device) for part in batch.plan], loader.canvas_hw)[
-        :_MAX_PICTURES
-    ]
+    augmented_batch = loader.images([part.to(loader.pixels.device) for part in batch.plan])[:_MAX_PICTURES]
     labels, pictures = batch.plan[-1].numpy(), []
     for number, pixels in enumerate((augmented_batch.flip(1).permute(0, 2, 3, 1) * 255).to("cpu", torch.uint8).numpy()):
         own = labels[(labels[:, 0] == number) & (labels[:, 4] > 0)]

@@ -65,6 +65,8 @@ class Recipe:
     gain: float = _within(0.3, 0, 1)
     tint: float = _within(0.1, 0, 1)
     water: float = _within(0.25, 0, 1)
+    hue: float = _within(0.0, 0, 1)
+    clutter: float = _within(0.0, 0, 1)
 
 
 def _number(value: Any) -> float:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from uw_perception.inference.graph_pool import Graph, GraphPool
 from uw_perception.networks.network import Network
-from uw_perception.training.augment.transforms import augment, known_classes
+from uw_perception.system.hardware import cpu_features
+from uw_perception.training.augment.transforms import known_classes
 from uw_perception.training.distributed import ProcessGroup
 from uw_perception.training.loader import Batch, BatchLoader
 from uw_perception.training.losses.assigner import Targets
@@ -25,6 +26,13 @@ EAGER_UPDATES = 3  # in which libraries choose kernels, and the optimiser makes 
 def uses_graphs(device: torch.device) -> bool:
     """Whether steps on this device are captured as CUDA graphs."""
     return device.type == "cuda"
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device has instructions for bf16. Without them it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return "avx512_bf16" in cpu_features()
 
 
 def _to_device(network: Network, device: torch.device) -> None:
@@ -67,7 +75,7 @@ class TrainingStep:
         self._forward: Any = network
         if compiled:  # Inductor's layout pass would turn LarK's depthwise branches channels-last
             self._forward = torch.compile(network, dynamic=False, options={"layout_optimization": False})
-        self._bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+        self._bf16 = has_bf16(device)
         self._pool = GraphPool(torch.cuda.current_stream()) if graphs and uses_graphs(device) else None
         self._graphs: dict[Hashable, Graph] = collections.defaultdict(Graph)
         self._updates = 0
@@ -84,7 +92,7 @@ class TrainingStep:
             self._pool.launch(self._graphs[key], work)
 
     def _backward(self, plan: list[Tensor]) -> None:
-        images, labels = augment(self._loader.pixels, plan, self._loader.canvas_hw), plan[-1]
+        images, labels = self._loader.images(plan), plan[-1]
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
             outputs = self._forward(images)
         targets = Targets(labels[:, 0].long(), labels[:, 1].long(), labels[:, 2:])

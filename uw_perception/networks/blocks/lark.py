@@ -55,10 +55,16 @@ class LarK(nn.Module):
         self.scale = nn.Parameter(torch.full((channels,), 1e-6))
         self.fused = False
 
+    def _branches(self, x: Tensor) -> Tensor:
+        first, *others = (branch(x) for branch in self.dw)
+        return self.norm(sum(others, first))
+
     def forward(self, x: Tensor) -> Tensor:
-        planes = x.contiguous() if self.training else x  # large depthwise kernels train far slower channels-last
-        first, *others = (branch(planes) for branch in self.dw)
-        y = self.norm(sum(others, first))
+        if self.training and x.is_cpu:  # in bf16, a CPU's large depthwise kernels have given NaN
+            with torch.autocast("cpu", enabled=False):
+                y = self._branches(x.float().contiguous())
+        else:  # they train far slower channels-last
+            y = self._branches(x.contiguous() if self.training else x)
         y = nn.functional.gelu(self.up(y * self.se(y)))
         y = y * self.grn(y, self.grn_gamma)
         if self.fused:

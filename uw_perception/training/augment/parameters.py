@@ -14,6 +14,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from uw_perception.imaging.water import ATTENUATION, VEIL
+from uw_perception.training.augment import clutter
 from uw_perception.training.data.samples import Sample
 from uw_perception.training.recipe import Recipe
 
@@ -21,11 +22,17 @@ Floats = NDArray[np.float32]
 
 TILES = 4
 MIN_SIDE, MIN_VISIBLE = 2, 0.1
+SPRITES = 4  # in each cluttered picture, unless they would hide an animal
+MAX_HIDDEN = 0.3
+_SPRITE_SIZES = (0.05, 1.0)  # of the canvas's long side
+_GREY_SHARE = 0.25
 _SIDES = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # of the mosaic's centre, in x and y
 
 
 class AugmentationParameters(NamedTuple):
     """One batch of B pictures. The first `watered` go under water, and the last `mixed` have the first blended in.
+
+    The last `turned` change their hue, and the last `cluttered` get sprites.
 
     Attributes:
         centres: (B, 2) where the four tiles meet; beyond the picture when it shows only the first.
@@ -33,6 +40,8 @@ class AugmentationParameters(NamedTuple):
         colour: (B, 4) saturation, then the gains of red, green and blue.
         water: (watered, 8) absorption and veil in red, green and blue, then scattering and blur.
         mixing: (mixed,) the share of the blended picture.
+        hue: (turned, 3, 3) a matrix for red, green and blue.
+        sprites: (SPRITES, cluttered, 8) which sprite, its haze, and the 2×3 matrix from canvas pixels to its -1 to 1.
         known: (B, 4, classes) 0 where a tile may show a class without labels, else 1. It is empty if none may.
         labels: (N, 6) picture, class and box, padded with zeros.
     """
@@ -42,6 +51,8 @@ class AugmentationParameters(NamedTuple):
     colour: Floats
     water: Floats
     mixing: Floats
+    hue: Floats
+    sprites: Floats
     known: Floats
     labels: Floats
 
@@ -66,6 +77,34 @@ def _water(rng: Generator, count: int) -> NDArray[np.float64]:
     absorption = rng.uniform(0, 2, (count, 1)) * ATTENUATION * rng.uniform(0.5, 1.5, (count, 3))
     veil = rng.uniform(0.6, 1.4, (count, 3)) * VEIL
     return np.hstack([absorption, veil, rng.uniform(0, [0.7, 1.5], (count, 2))])
+
+
+def _hue(rng: Generator, count: int) -> NDArray[np.float64]:
+    """Turns about the grey axis by any angle. Some take all colour away."""
+    angle, coloured = rng.uniform(0, 2 * np.pi, (count, 1, 1)), rng.random((count, 1, 1)) > _GREY_SHARE
+    across = np.cross(np.eye(3), np.full(3, 3**-0.5))
+    return np.asarray(1 / 3 + coloured * (np.cos(angle) * (np.eye(3) - 1 / 3) + np.sin(angle) * across))
+
+
+def _sprites(
+    rng: Generator, pictures: range, labels: NDArray[np.float64], canvas_wh: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Scatter sprites over a batch's last pictures. One that would hide an animal is put outside the picture."""
+    shape = (SPRITES, len(pictures))
+    number, centre = rng.integers(clutter.COUNT, size=shape), rng.random((*shape, 2)) * canvas_wh
+    sparse = number >= clutter.FIRST_SPARSE
+    half = np.exp(rng.uniform(*np.log(_SPRITE_SIZES), shape)).clip(0.15 * sparse) * canvas_wh.max() / 2
+    angle = rng.uniform(0, 2 * np.pi, shape) * (number < clutter.FIRST_UPRIGHT)
+    cos, sin = np.cos(angle), np.sin(angle)
+    own = labels[labels[:, 0] >= pictures.start]
+    picture, low, high = own[:, 0].astype(int) - pictures.start, own[:, 2:4], own[:, 4:]
+    reach = (half * (abs(cos) + abs(sin)))[:, picture, None]
+    overlap = np.minimum(high, centre[:, picture] + reach) - np.maximum(low, centre[:, picture] - reach)
+    layer, label = np.nonzero((overlap.clip(0).prod(2) > MAX_HIDDEN * (high - low).prod(1)) & ~sparse[:, picture])
+    centre[layer, picture[label]] = -2 * canvas_wh.max()
+    turn = np.stack([cos, sin, -sin, cos], 2).reshape(*shape, 2, 2) / half[..., None, None]
+    matrix = np.concatenate([turn, -turn @ centre[..., None]], 3).reshape(*shape, 6)
+    return np.dstack([number, rng.uniform(0, 0.6, shape) * ~sparse, matrix])
 
 
 def draw_parameters(
@@ -124,6 +163,8 @@ def draw_parameters(
         np.hstack([1 + rng.uniform(-recipe.saturation, recipe.saturation, (batch, 1)), gains]),
         _water(rng, round(batch * recipe.water)),
         rng.beta(32, 32, mixed) * mosaic,
+        _hue(rng, round(batch * recipe.hue)),
+        _sprites(rng, range(batch - round(batch * recipe.clutter), batch), np.asarray(labels, np.float64), canvas),
         known,
         _padded(np.asarray(labels, np.float64)),
     )
