@@ -23,7 +23,7 @@ setup(
     version=ElementTree.parse(SOURCE / "package.xml").findtext("version"),
     description="Underwater object detection for ROS 2 with YOLOv8-MU and DSW-YOLOv8n",
     license="AGPL-3.0-only",
-    python_requires=">=3.10",
+    python_requires=">=3.10,<3.15",  # ONNX Runtime has no build for 3.15
     packages=find_packages(include=["uw_perception*"]),
     package_data={"uw_perception": ["py.typed", "outputs/templates/*.html"]},
     data_files=[

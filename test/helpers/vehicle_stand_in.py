@@ -20,7 +20,9 @@ UBUNTU_PACKAGES = """
 
 def copy_of_checkout(folder):
     litter = shutil.ignore_patterns(".*", "build", "install", "log", "wheelhouse", "uw_demo")
-    return shutil.copytree(ROOT, folder, ignore=litter)
+    shutil.copytree(ROOT, folder, ignore=litter)
+    shutil.copy(ROOT / ".python-version", folder)
+    return folder
 
 
 def write_distribution(folder, name, version, *requirements):
