@@ -92,16 +92,18 @@ def test_ids_hold_until_time_jumps_back(bench, dive):
     feed = Feed(bench, dive.image(0))
     feed.answer()
 
-    def ids(index, nanosec):
+    def ids(index, sec, nanosec):
         message = image_message(dive.image(index))
-        message.header.stamp.nanosec = nanosec
+        message.header.stamp.sec, message.header.stamp.nanosec = sec, nanosec
         feed.publisher.publish(message)
-        bench.until(lambda: feed.heard[-1].header.stamp.nanosec == nanosec)
+        bench.until(lambda: feed.heard[-1].header.stamp == message.header.stamp)
         return {detection.id for detection in feed.heard[-1].detections}
 
-    first, second, again = ids(0, 10**8), ids(2, 2 * 10**8), ids(0, 1)
-    assert len(first & second) >= 0.7 * len(first) > 0 and not again & (first | second)
-    assert bench.set_parameter("tracking", False).successful and ids(0, 2) == {""}
+    first, second, late = ids(0, 1000, 10**8), ids(2, 1000, 2 * 10**8), ids(1, 1000, 15 * 10**7)
+    assert len(first & second & late) >= 0.7 * len(first) > 0
+    again = ids(0, 1, 1)
+    assert again and not again & (first | second | late)
+    assert bench.set_parameter("tracking", False).successful and ids(0, 1, 2) == {""}
 
 
 def calibrate(bench, width=640, height=360):
