@@ -1,7 +1,8 @@
-"""Train YOLOv8n from random weights with both trainers, on the same data, settings and device.
+"""Train YOLOv8n with both trainers, from the same start, on the same data, settings and device.
 
     python -m benchmarks.training --device cuda --data DATASET --epochs 30
     python -m benchmarks.training --device cuda --data DATASET --batch 64 --workers 16 --compile
+    python -m benchmarks.training --data DATASET --start yolov8n --epochs 30 --seed 1
 
 DATASET is in YOLO's layout, with a data.yaml. Speed counts training steps only, from the second epoch on.
 Both results are then scored by `uw-perception evaluate`.
@@ -32,13 +33,16 @@ def _ultralytics(options: argparse.Namespace, folder: Path) -> None:
     from ultralytics import YOLO
 
     model, times = YOLO("yolov8n.yaml"), []
+    if options.start != "random":
+        model.load(folder / f"{options.start}.pt")
     for event in ("on_train_epoch_start", "on_train_epoch_end"):
         model.add_callback(event, lambda _: times.append(time.perf_counter()))
-    settings = {name: getattr(options, name) for name in ("epochs", "batch", "workers", "device", "compile")}
+    settings = {name: getattr(options, name) for name in ("epochs", "batch", "workers", "device", "compile", "seed")}
     settings |= {
         "amp": options.device == "cuda" and "bf16",
         "close_mosaic": round(options.epochs / 10),
         "imgsz": options.image_size,
+        "deterministic": False,  # its faster setting
     }
     model.train(data=folder / "data/data.yaml", project=folder, name="theirs", cache="ram", plots=False, **settings)
     (folder / "seconds.json").write_text(
@@ -50,20 +54,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--data", type=Path, required=True)
-    for name, default in {"epochs": 3, "batch": 16, "workers": 8, "image-size": 640}.items():
+    for name, default in {"epochs": 3, "batch": 16, "workers": 8, "image-size": 640, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--start", choices=("random", "yolov8n"), default="random")
     parser.add_argument("--compile", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         peer.keep_offline(folder)
         data = shutil.copytree(options.data, folder / "data")
+        if options.start != "random":
+            peer.checkpoint(options.start, folder)
         theirs = multiprocessing.get_context("spawn").Process(target=_ultralytics, args=(options, folder))
         theirs.start()
         theirs.join()
 
-        recipe = RECIPE | {name: getattr(options, name) for name in ("epochs", "batch", "image_size")}
-        (folder / "recipe.yaml").write_text(json.dumps(recipe | {"start": "random", "architecture": "yolov8n"}))
+        recipe = RECIPE | {name: getattr(options, name) for name in ("epochs", "batch", "image_size", "seed", "start")}
+        (folder / "recipe.yaml").write_text(json.dumps(recipe | {"architecture": "yolov8n"}))
         words = ["--data", data, "--out", "ours", "--recipe", "recipe.yaml", "--device", options.device]
         timed([*PROGRAM, "train", *words, *["--compile"] * options.compile], folder)
         rows = csv.DictReader((folder / "ours/curves.csv").read_text().splitlines())

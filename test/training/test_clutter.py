@@ -38,7 +38,7 @@ def test_no_solid_sprite_hides_an_animal_or_moves_a_label(seed):
 def test_a_sprite_lands_where_its_matrix_says():
     squares = torch.zeros(clutter.COUNT, 4, 64, 64, dtype=torch.uint8)
     squares[:, 3] = 255
-    grey = torch.full((4, 50, 50, 3), 200, dtype=torch.uint8)
+    grey = torch.full((4, 200, 200, 3), 200, dtype=torch.uint8)
     _, _, plan = painted(0, clutter=1)
     one = [torch.from_numpy(part[:1]) for part in plan]
     one[6] = torch.tensor([[[0, 0, 1 / 20, 0, -100 / 20, 0, 1 / 20, -50 / 20]]])
