@@ -63,7 +63,7 @@ many-waters: &many-waters
   rate: 0.0015
   warmup_epochs: 1
   mosaic_share: 0.85
-  mixup: 0.0625
+  mixup: 0.1875
   scale: [0.4, 1.8]
   gain: 0.45
   tint: 0.2
@@ -78,4 +78,5 @@ many-waters-urpc:
   batch: 32
   scale: [0.5, 1.6]
   aspect: [0.52, 1.1]
+  mixup: 0.0625
   hue: 0.16
