@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uw_perception.core import defaults
+from uw_perception.core.errors import ConfigError
+from uw_perception.core.tile_setting import AUTO, parse_tiles
 from uw_perception.ros.settings import PARAMETERS
 
 if TYPE_CHECKING:
@@ -63,14 +65,32 @@ def add_node_options(parser: argparse.ArgumentParser, *names: str) -> None:
         )
 
 
-def add_model(parser: argparse.ArgumentParser, **overrides: Any) -> None:
+def _tiles(text: str) -> str:
+    try:
+        return parse_tiles(text)
+    except ConfigError as error:
+        raise argparse.ArgumentTypeError(str(error).removeprefix("tiles ")) from error
+
+
+def add_tiles(
+    parser: argparse.ArgumentParser,
+    default: str | None = AUTO,
+    text: str = "cut large pictures into tiles to find small animals; auto decides from each picture",
+) -> None:
+    """Add `--tiles`."""
+    text += f", and SIZE is a tile's side in the picture's pixels (default: {default or AUTO})"
+    parser.add_argument("--tiles", type=_tiles, default=default, metavar="auto|off|SIZE", help=text)
+
+
+def add_model(parser: argparse.ArgumentParser, *, tiles: str = AUTO, **overrides: Any) -> None:
     """Add `--model`, with these settings of argparse's, and the options that say how it runs."""
     text = (
         f"{defaults.DEFAULT_MODEL} (the default), yolov8-mu, yolov8n, a .safetensors model file or an Ultralytics .pt"
     )
     settings: dict[str, Any] = {"default": defaults.DEFAULT_MODEL, "help": text}
     parser.add_argument("--model", **settings | overrides)
-    add_node_options(parser, *defaults.RUNTIME)
+    add_node_options(parser, *(name for name in defaults.RUNTIME if name != "tiles"))
+    add_tiles(parser, tiles)
 
 
 def add_merge(parser: argparse.ArgumentParser) -> None:

@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default=defaults.DEFAULT_MODEL, help="a shipped model or a file")
     shared.add_node_options(parser, "confidence")
     shared.add_merge(parser)
+    shared.add_tiles(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     with file_output(out, Inputs([arguments.image]), overwrite=arguments.overwrite) as output:
         picture = load_still(arguments.image)
-        detector = Detector.load(arguments.model, device="cpu", backend="torch", confidence=arguments.confidence)
+        detector = Detector.load(arguments.model, device="cpu", backend="torch", **shared.detector_options(arguments))
         class_name, sheet = explain(
             detector, picture, arguments.class_name, arguments.layer, pooled=arguments.pooled, merge=arguments.merge
         )

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from uw_perception.cli import arguments as shared
 from uw_perception.core.errors import BackendError, ConfigError
+from uw_perception.core.tile_setting import OFF
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="FILE.onnx", help="write ONNX instead")
     shared.add_overwrite(parser)
-    shared.add_model(parser)
+    shared.add_model(parser, tiles=OFF)  # as the node
 
 
 def _write_onnx(arguments: argparse.Namespace, sizes: list[tuple[int, int]]) -> None:

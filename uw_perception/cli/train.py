@@ -111,6 +111,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image-size", type=int, help="the long side of the network's input (default: that of --model)"
     )
+    shared.add_tiles(parser, None, "cut large pictures with small boxes into tiles; auto decides from the labels")
     parser.add_argument("--seed", type=int, help="for the first weights, the order and the augmentation (default: 0)")
     parser.add_argument(
         "--compile", action="store_true", help="compile the network first, which takes minutes and pays on a GPU"
@@ -162,7 +163,7 @@ def run(arguments: argparse.Namespace) -> None:
     from uw_perception.training.checkpoint import FILE_NAME
 
     reuse_large_buffers(largest=2**30, spare=2**31 - 1)
-    options = shared.given(arguments, "resume", "device", "classes", *_RECIPE_OPTIONS)
+    options = shared.given(arguments, "resume", "device", "classes", "tiles", *_RECIPE_OPTIONS)
     sets = _set_options(arguments.set_options)
     if "data" not in sets[0]:  # a run that is resumed
         options["labels"] = sets.pop().get("labels")

@@ -15,5 +15,5 @@ FAULT_STATUS = 1  # a fault that may pass, so the launch file starts the node ag
 USER_ERROR_STATUS = 2  # a mistake that starting again cannot mend
 
 # The options of `Detector.load`, which are node parameters and command options too.
-RUNTIME = ("device", "backend", "precision", "image_size")
+RUNTIME = ("device", "backend", "precision", "image_size", "tiles")
 THRESHOLDS = ("confidence", "iou", "max_detections", "classes")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -25,12 +25,17 @@ EFFECTS = {
 PASSES = sum(len(levels) for _, _, levels in EFFECTS.values())
 
 
-def _degraded(water: dict[str, float], image_size: int, frame: Frame) -> Frame:
-    def load(long_side: int | None) -> Picture:
-        pixels, size_wh = frame.load(long_side)
-        return Picture(submerge_image(resized(pixels, image_size, enlarge=True), **water), size_wh)
+def _degraded(water: dict[str, float], image_size: int, tiles: Mapping[int, int], frame: Frame) -> Frame:
+    """The frame in worse water, at the scale at which the network saw it in clear water."""
 
-    return replace(frame, load=load)
+    @functools.cache  # looking for small animals asks for it twice
+    def load() -> Picture:
+        tile = tiles.get(frame.index)
+        pixels, size_wh = frame.load(None if tile else image_size)
+        long_side = round(image_size * max(size_wh) / tile) if tile else image_size
+        return Picture(submerge_image(resized(pixels, long_side, enlarge=True), **water), size_wh)
+
+    return replace(frame, load=lambda _long_side: load())
 
 
 def sweep(
@@ -50,6 +55,6 @@ def sweep(
     for effect, (argument, _, levels) in EFFECTS.items():
         result[effect] = [first]
         for level in levels:
-            alter = functools.partial(_degraded, {argument: level}, detector.image_size)
+            alter = functools.partial(_degraded, {argument: level}, detector.image_size, clear.run.tiles)
             result[effect].append(point(level, run_model(detector, new_pairing(), alter, merge=merge)))
     return result

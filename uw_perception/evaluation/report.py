@@ -16,7 +16,7 @@ from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.evaluation.coco_scorer import SCORER
 from uw_perception.evaluation.degradation import EFFECTS
 from uw_perception.evaluation.metrics import FEW_BOXES, Scores, difference
-from uw_perception.imaging.annotation import annotate
+from uw_perception.imaging.annotation import annotate, resized
 from uw_perception.outputs.coco import coco_file
 from uw_perception.outputs.reports import chart, jpeg_uri, legend, pictures_again, write_page
 from uw_perception.sources.source import Source
@@ -168,7 +168,10 @@ def write_results(folder: Path, source: Source, all_scores: Sequence[Scores], me
             for frame in scores.run.frames:
                 add(frame.index, frame.name, frame.stamp_ns, frame.size_wh, frame.ranked)
     worst = {scores.run.frames[position].index for scores in all_scores for position in _worst(scores)}
-    pictures = dict(pictures_again(source, worst, _PICTURE_SIZE))
+    pictures = {
+        index: Picture(resized(pixels, _PICTURE_SIZE), size_wh)
+        for index, (pixels, size_wh) in pictures_again(source, worst, _PICTURE_SIZE)
+    }
     sections = [
         {
             **scores.summary,

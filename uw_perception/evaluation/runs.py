@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -78,13 +78,17 @@ def marking_repeats(found: Detections, merge: bool) -> Detections:
 
 @dataclass
 class Run:
-    """One detector's pass over the labelled frames. `seconds` is how long each lasts, by index, if times are real."""
+    """One detector's pass over the labelled frames. `seconds` is how long each lasts, by index, if times are real.
+
+    `tiles` has the side of the tiles of each frame that had any, by index.
+    """
 
     name: str
     frames: list[ScoredFrame]
     details: dict[str, object] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seconds: Mapping[int, float] | None = None
+    tiles: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def has_objects(self) -> bool:
@@ -196,16 +200,20 @@ def run_model(
     merge: bool = False,
 ) -> Run:
     """Detect in each labelled frame, after `alter` has changed it."""
-    model, count = detector.model, 0
+    model, count, tiles = detector.model, 0, {}
     pairing.expect(model.name, model.class_names)
     started = time.perf_counter()
     processor = FrameProcessor(detector, merge=False, tracking=False)
     for frame, picture, found in processor.process_source(pairing.source, map(alter, pairing.frames())):
         pairing.add(frame.index, picture.size_wh, found, merge=merge, raw=True)
         count += 1
+        if processor.tile:
+            tiles[frame.index] = processor.tile
     details = {
         "backend": str(detector.backend),
         "sha256": model.sha256,
         "frames_per_second": count / (time.perf_counter() - started),
+        "tiles": processor.tiles.as_metrics(detector.tiling.setting),
     }
-    return pairing.run(model.name, details, detector.backend.problems)
+    notes = [*detector.backend.problems, *(f"With {model.name}, {note}" for note in processor.tile_notes)]
+    return replace(pairing.run(model.name, details, notes), tiles=tiles)

@@ -13,6 +13,7 @@ from typing import Any
 
 from uw_perception.core import defaults
 from uw_perception.core.errors import ConfigError, UwPerceptionError
+from uw_perception.core.tile_setting import AUTO
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.discovery import label_inputs, open_ground_truth
 from uw_perception.datasets.ground_truth import GroundTruth
@@ -155,7 +156,7 @@ def evaluate(
         live: Runs the models in the real node: `uw_perception.ros.tools.live_scoring.LiveNode`.
         overwrite: Replace an earlier evaluation in `out`.
         on_frame: Called for each frame of each pass.
-        runtime: `device`, `backend`, `precision` and `image_size`, as for `Detector.load`.
+        runtime: `device`, `backend`, `precision`, `image_size` and `tiles`, as for `Detector.load`.
     """
     if unknown := runtime.keys() - defaults.RUNTIME:
         raise ConfigError(f"evaluate has no option {', '.join(sorted(unknown))}.")
@@ -180,7 +181,8 @@ def evaluate(
             yield scored(recording.run(new_pass(), class_match))
         for model, file in zip(map(str, named), files, strict=True):
             if live:
-                run = live(runtime | {"model": model, "confidence": defaults.SCORING_CONFIDENCE}, new_pass(), merge)
+                parameters = {"tiles": AUTO, **runtime, "model": model, "confidence": defaults.SCORING_CONFIDENCE}
+                run = live(parameters, new_pass(), merge)
             else:
                 detector = Detector.load(model, **runtime, **SCORING)
                 run = run_model(detector, new_pass(), merge=merge)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import logging
 import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,12 +18,15 @@ from uw_perception.core.defaults import DEFAULT_MODEL, IMAGE_SIZE_RANGE
 from uw_perception.core.detections import Detections, class_key
 from uw_perception.core.errors import BackendError, ConfigError, FrameError
 from uw_perception.core.frames import Image, Picture
+from uw_perception.core.tile_setting import AUTO, parse_tiles
 from uw_perception.inference import postprocess
 from uw_perception.inference.backends import selection
 from uw_perception.inference.backends.base import Backend, Logits, Runner, Shape
 from uw_perception.inference.backends.forked import ForkedBackend
 from uw_perception.inference.letterbox import Letterbox
 from uw_perception.inference.postprocess import Floats, NotFiniteError, Thresholds
+from uw_perception.inference.tiles.seams import WEAK
+from uw_perception.inference.tiles.tiler import Shot, Tiled, Tiler, Tiling
 from uw_perception.networks.model_file import ModelFile, open_model
 from uw_perception.system.hardware import release_free_pages
 from uw_perception.system.subprocesses import torch_process
@@ -58,6 +62,7 @@ class Detector:
         precision: str,
         image_size: int | None,
         thresholds: Thresholds,
+        tiles: str | int = AUTO,
     ) -> None:
         self.model = model
         self.image_size = image_size or model.image_size
@@ -66,6 +71,7 @@ class Detector:
                 f"image_size must be from {IMAGE_SIZE_RANGE[0]} to {IMAGE_SIZE_RANGE[1]}, not {self.image_size}."
             )
         self.thresholds = thresholds
+        self.tiling, self._tiler = Tiling.for_model(model, parse_tiles(tiles), self.image_size), Tiler()
         self._lock = threading.Lock()
         self._select(device, backend, precision, [])
         _detectors.add(self)
@@ -79,12 +85,16 @@ class Detector:
         backend: str = "auto",
         precision: str = "auto",
         image_size: int | None = None,
+        tiles: str | int = AUTO,
         confidence: float = Thresholds.confidence,
         iou: float = Thresholds.iou,
         max_detections: int = Thresholds.max_detections,
         classes: Sequence[str] = (),
     ) -> Detector:
-        """Load a shipped model by name, a `.safetensors` model file or an Ultralytics `.pt`."""
+        """Load a shipped model by name, a `.safetensors` model file or an Ultralytics `.pt`.
+
+        `tiles` is `auto`, `off`, or the side in a picture's pixels of the tiles to cut it into.
+        """
         thresholds = Thresholds(
             confidence, iou, max_detections, (classes,) if isinstance(classes, str) else tuple(classes)
         )
@@ -96,6 +106,7 @@ class Detector:
                 precision=precision,
                 image_size=image_size,
                 thresholds=thresholds,
+                tiles=tiles,
             )
 
     def _select(self, device: str, backend: str, precision: str, problems: list[str]) -> None:
@@ -136,26 +147,33 @@ class Detector:
     def _shape(self, size_wh: tuple[int, int]) -> Shape:
         return (1, *self.letterbox(size_wh).canvas_hw)
 
+    def _shapes(self, size_wh: tuple[int, int]) -> list[Shape]:
+        """The shapes that frames of this size need, with those of their tiles."""
+        parts = [(self.backend.batch_size, *self.letterbox(one).canvas_hw) for one in self.tiling.part_sizes(size_wh)]
+        return list(dict.fromkeys([self._shape(size_wh), *parts]))
+
     def would_stall(self, size_wh: tuple[int, int]) -> bool:
         """Whether a frame of this size would hold other callers up, unless `build_aside` comes first."""
-        return self.backend.builds_slowly and self._shape(size_wh) not in self._runners
+        return self.backend.builds_slowly and any(shape not in self._runners for shape in self._shapes(size_wh))
 
     def build_aside(self, size_wh: tuple[int, int]) -> None:
-        """Build the runner for frames of this size without holding other callers up."""
-        backend, shape = self.backend, self._shape(size_wh)
-        if self.would_stall(size_wh):
-            runner = backend.runner(shape)
-            with self._lock:
-                if backend is self.backend:
-                    self._keep(runner)
+        """Build the runners for frames of this size without holding other callers up."""
+        backend = self.backend
+        for shape in self._shapes(size_wh):
+            if backend.builds_slowly and shape not in self._runners:
+                runner = backend.runner(shape)
+                with self._lock:
+                    if backend is self.backend:
+                        self._keep(runner)
 
     def prepare(self, size_wh: tuple[int, int]) -> None:
         """Build and cache everything for frames of this size now, however long it takes. Other calls go on."""
-        with self._lock:
-            runner = self._runner(self._shape(size_wh))
-        runner.wait_for_build()
-        with self._lock:
-            runner.run()
+        for shape in self._shapes(size_wh):
+            with self._lock:
+                runner = self._runner(shape)
+            runner.wait_for_build()
+            with self._lock:
+                runner.run()
 
     def __call__(self, image: Image | Picture) -> Detections:
         """Detect in one (height, width, 3) uint8 BGR picture."""
@@ -163,13 +181,30 @@ class Detector:
 
     def detect_batch(self, images: Sequence[Image | Picture]) -> list[Detections]:
         """Detect in pictures of any sizes. Those of one shape run together, which is faster."""
-        pictures = list(map(as_picture, images))
+        return [one.detections for one in self.detect_shots([Shot(as_picture(image)) for image in images])]
+
+    def detect_shots(self, shots: Sequence[Shot], tiler: Tiler | None = None) -> Iterator[Tiled]:
+        """`detect_batch`, which also tells each picture's tiles. A camera's frames come with its own `tiler`."""
+        (thresholds, allowed), tiling = self._filter, self.tiling
+        applies = [tiling.applies(shot.picture.size_wh) for shot in shots]
+        floor = min(thresholds.confidence, WEAK) if any(applies) else thresholds.confidence
+        network = functools.partial(self._detect_whole, confidence=floor, iou=thresholds.iou)
+        for shot, tiles, whole in zip(shots, applies, network([shot.picture for shot in shots]), strict=True):
+            found, tile, picture = (
+                (tiler or self._tiler)(tiling, network, shot, whole) if tiles else (whole, None, shot.picture)
+            )
+            wanted = allowed[found.class_ids]
+            if floor < thresholds.confidence:
+                wanted &= found.scores > thresholds.confidence
+            yield Tiled(found[np.flatnonzero(wanted)[: thresholds.max_detections]], tile, picture)
+
+    def _detect_whole(self, pictures: Sequence[Picture], confidence: float, iou: float) -> list[Detections]:
         with self._lock:
             try:
-                return self._detect(pictures)
+                return self._detect(pictures, confidence, iou)
             except NotFiniteError:
                 self._fall_back_to_fp32()
-        return self.detect_batch(images)
+        return self._detect_whole(pictures, confidence, iou)
 
     def logits(self, image: Image) -> Logits:
         """The network's raw outputs for one picture, by which back ends can be compared."""
@@ -201,7 +236,7 @@ class Detector:
         self._runners.move_to_end(shape)
         return self._runners[shape]
 
-    def _detect(self, pictures: list[Picture]) -> list[Detections]:
+    def _detect(self, pictures: Sequence[Picture], confidence: float, iou: float) -> list[Detections]:
         boxes = [dataclasses.replace(self.letterbox(one.shape_wh), source_wh=one.size_wh) for one in pictures]
         results: dict[int, Detections] = {}
         for canvas_hw in {box.canvas_hw for box in boxes}:
@@ -214,18 +249,19 @@ class Detector:
                     boxes[row].draw(pictures[row].pixels, runner.canvas[slot])
                 box_logits, class_logits = runner.run_first(len(batch))
                 for slot, row in enumerate(batch):
-                    results[row] = self._decode(box_logits[slot], class_logits[slot], boxes[row])
+                    results[row] = self._decode(box_logits[slot], class_logits[slot], boxes[row], confidence, iou)
         return [results[row] for row in range(len(pictures))]
 
-    def _decode(self, box_logits: Floats, class_logits: Floats, letterbox: Letterbox) -> Detections:
-        thresholds, allowed = self._filter
-        anchors, class_ids, scores = postprocess.confident_anchors(class_logits, thresholds.confidence)
+    def _decode(
+        self, box_logits: Floats, class_logits: Floats, letterbox: Letterbox, confidence: float, iou: float
+    ) -> Detections:
+        anchors, class_ids, scores = postprocess.confident_anchors(class_logits, confidence)
         xyxy = postprocess.decode_boxes(box_logits, anchors, letterbox.canvas_hw, self.model.strides)
-        rows = postprocess.nms(xyxy, scores, class_ids, thresholds.iou)
+        rows = postprocess.nms(xyxy, scores, class_ids, iou)
         xyxy = letterbox.to_source(xyxy[rows])
         found = Detections(xyxy, scores[rows], class_ids[rows], self.class_names)
         in_frame = (xyxy[:, 2:] > xyxy[:, :2]).all(1)  # a box that lies wholly in the padding is clipped to nothing
-        return found[np.flatnonzero(in_frame & allowed[found.class_ids])[: thresholds.max_detections]]
+        return found[in_frame]
 
 
 def as_picture(image: Image | Picture) -> Picture:

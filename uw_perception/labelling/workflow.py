@@ -116,6 +116,7 @@ def extract(
                 selector.add(frame, picture, found)
                 stamps[frame.stamp_ns] += 1
                 on_frame()
+        processor.note_tiles(source)
         names = _write_task(output.path, source, selector.picks(), detector, stamps)
         images = tuple(Path(out, IMAGES, name) for name in names)
     return ExtractResult(images, Path(out, ANNOTATIONS), detector.class_names)

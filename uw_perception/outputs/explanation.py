@@ -13,6 +13,7 @@ from uw_perception.core.drawing import write_text
 from uw_perception.core.frames import Image, Picture
 from uw_perception.imaging.annotation import annotate, resized
 from uw_perception.inference.detector import Detector
+from uw_perception.inference.tiles.grid import boxes_in, crop, window_around
 from uw_perception.networks.gradcam import default_layers, grad_cam
 from uw_perception.networks.members import load_members
 from uw_perception.pipeline.processor import FrameProcessor
@@ -29,10 +30,20 @@ def explain(
     pooled: bool,
     merge: bool,
 ) -> tuple[str, Image]:
-    """The class explained, by default that of the best box, and its panels. The detector's thresholds change."""
+    """The class explained, by default that of the best box, and its panels. The detector's thresholds change.
+
+    Of a picture that gets tiles, the panels show the one around the best box.
+    """
     confidence = detector.thresholds.confidence
     detector.set_thresholds(confidence=min(confidence, 1e-4), classes=(class_name,) if class_name else ())
-    found = FrameProcessor(detector, merge=merge, tracking=False).process(picture, 0)
+    processor = FrameProcessor(detector, merge=merge, tracking=False)
+    found = processor.process(picture, 0)
+    for note in processor.tile_notes:
+        log.info("%s", note)
+    if processor.tile and len(found):
+        window = window_around(found.xyxy[0].reshape(2, 2).mean(0).tolist(), picture.size_wh, processor.tile)
+        picture = crop(picture, window)
+        found = boxes_in(found, window)
     name = class_name or (found.labels[0] if len(found) else found.names[0])
     class_id = [class_key(known) for known in found.names].index(class_key(name))
     network = next(member.network for member in load_members(detector.model) if found.names[class_id] in member.gives)

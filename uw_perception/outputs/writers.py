@@ -83,4 +83,5 @@ def write_detections(
             counts.update(detections.labels)
             frames += 1
             on_frame()
+        processor.note_tiles(source)
     return frames, counts

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from uw_perception.core.detections import Detections
+from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import Frame, Image, Picture
 from uw_perception.core.timeline import Timeline
 from uw_perception.inference.detector import Detector, as_picture
+from uw_perception.inference.tiles.tally import TileTally
+from uw_perception.inference.tiles.tiler import Shot, Tiled, Tiler
 from uw_perception.localization.locator import Locator
 from uw_perception.pipeline.merge import distinct
 from uw_perception.sources.source import Source, usable_frames
@@ -58,10 +63,18 @@ def _next_batch(decoded: Iterator[tuple[Frame, Picture]], size: int) -> list[tup
     return batch
 
 
+def _in_full(frame: Frame, reduced: Picture) -> Picture:
+    try:
+        return frame.load(None)
+    except FrameError:  # one frame must not end a run, and this one was good enough a moment ago
+        return reduced
+
+
 class FrameProcessor:
     """All that happens to one camera's frames, in the node and offline alike. Several may share a detector.
 
     `detector`, `merge` and `tracking` may be changed between frames. Set `locator` before calling `locate`.
+    `tile` is the side of the last frame's tiles, or None if it had none, and `tiles` counts them all.
 
     Args:
         merge: Keep one box for each animal.
@@ -81,6 +94,8 @@ class FrameProcessor:
         self.detector, self.merge, self.tracking = detector, merge, tracking
         self.locator: Locator | None = None
         self.limit_reached: str | None = None  # says so if the last frame lost boxes to `max_detections`
+        self.tile: int | None = None
+        self.tiles, self._tiler = TileTally(), Tiler()
         self.timeline, self.tracker = Timeline(), Tracker(first_track_id)
         self._merging, self._tracking, self._further = _Merging(), _Tracking(self.tracker), stages
 
@@ -89,27 +104,52 @@ class FrameProcessor:
 
     @property
     def long_side(self) -> int | None:
-        """How large a frame must be decoded to serve the detector and every stage. None means in full."""
-        needs = [self.detector.image_size, *(stage.long_side for stage in self._stages())]
+        """How large a frame must be decoded to serve the detector and every stage. None means in full.
+
+        Under `tiles="auto"`, the few frames that turn out to need more are decoded again.
+        """
+        detector = None if self.detector.tiling.setting.isdecimal() else self.detector.image_size
+        needs = [detector, *(stage.long_side for stage in self._stages())]
         return None if None in needs else max(filter(None, needs))
 
-    def _finish(self, detections: Detections, picture: Picture, time_ns: int) -> Detections:
+    @property
+    def tile_notes(self) -> list[str]:
+        """A sentence on the tiles that the frames so far got, or none if no frame was large enough for tiles."""
+        return self.tiles.sentences(self.detector.tiling.setting)
+
+    def note_tiles(self, source: Source) -> None:
+        """Add `tile_notes` to the source's notes, which the commands print and their reports show."""
+        source.note(*self.tile_notes, level=logging.INFO)
+
+    def _finish(self, found: Tiled, time_ns: int) -> Detections:
+        detections, self.tile, picture = found
+        if self.detector.tiling.applies(picture.size_wh):
+            self.tiles.counts[self.tile] += 1
         self.limit_reached = self.detector.thresholds.limit_reached(len(detections))
         for stage in self._stages():
             detections = stage(detections, picture, time_ns)
         return detections
 
-    def process(self, image: Image | Picture, stamp_ns: int, arrival_ns: int | None = None) -> Detections:
+    def process(
+        self,
+        image: Image | Picture,
+        stamp_ns: int,
+        arrival_ns: int | None = None,
+        *,
+        in_full: Callable[[], Picture] | None = None,
+    ) -> Detections:
         """The detections of the camera's next frame. Tracks start afresh where the stamps do, as when a bag loops.
 
-        `arrival_ns`, by any steady clock, stands in for stamps that are zero, repeated or stepped.
+        `arrival_ns`, by any steady clock, stands in for stamps that are zero, repeated or stepped. `in_full` decodes
+        a picture that was reduced to `long_side` again, should tiles need all its pixels.
         """
         picture, time_ns = as_picture(image), self.timeline.place(stamp_ns, arrival_ns)
         if self.timeline.restarted:
             self.tracker.reset()
         elif self.timeline.resumed:
             self.tracker.undo_reset()
-        return self._finish(self.detector(picture), picture, time_ns)
+        (found,) = self.detector.detect_shots([Shot(picture, time_ns, in_full)], self._tiler)
+        return self._finish(found, time_ns)
 
     def process_source(
         self, source: Source, frames: Iterable[Frame] | None = None
@@ -118,13 +158,16 @@ class FrameProcessor:
         long_side = self.long_side
         decoded = usable_frames(source, lambda frame: frame.load(long_side), frames)
         while batch := _next_batch(decoded, self.detector.backend.batch_size):
-            found = self.detector.detect_batch([picture for _, picture in batch])
-            for (frame, picture), detections in zip(batch, found, strict=True):
-                finished = self._finish(detections, picture, frame.time_ns)
+            shots = [
+                Shot(picture, frame.time_ns if source.timed else None, functools.partial(_in_full, frame, picture))
+                for frame, picture in batch
+            ]
+            for (frame, _), found in zip(batch, self.detector.detect_shots(shots, self._tiler), strict=True):
+                finished = self._finish(found, frame.time_ns)
                 if self.limit_reached:
                     source.note(self.limit_reached)
-                yield frame, picture, finished
-            batch.clear()  # before the next one is gathered
+                yield frame, found.picture, finished
+            del batch, shots  # before the next ones are gathered
 
     def locate(self, detections: Detections, size_wh: tuple[int, int], stamp_ns: int) -> Detections:
         """The last step, `Locator.locate`. It is called apart, so that 2D never waits for a range."""

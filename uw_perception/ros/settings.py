@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from uw_perception.core import defaults
 from uw_perception.core.errors import ConfigError
+from uw_perception.core.tile_setting import OFF, parse_tiles
 from uw_perception.sources.live.address import without_secrets
 
 
@@ -16,7 +17,8 @@ from uw_perception.sources.live.address import without_secrets
 class ParameterSpec:
     """One parameter's name, default and limits.
 
-    `live` ones may change at any time; the others only while the node is unconfigured.
+    `live` ones may change at any time; the others only while the node is unconfigured. One with a `parser` takes
+    values of several types.
     """
 
     name: str
@@ -26,6 +28,7 @@ class ParameterSpec:
     choices: tuple[str, ...] = ()
     is_list: bool = False
     live: bool = False
+    parser: Callable[[object], Any] | None = None
 
     @property
     def help(self) -> str:
@@ -34,6 +37,8 @@ class ParameterSpec:
 
     def parse(self, value: Any) -> Any:
         """The value in its proper type. A whole number serves as a float, and `a,b` as a list."""
+        if self.parser:
+            return self.parser(value)
         if self.is_list:
             items = value.split(",") if isinstance(value, str) else [] if value is None else value
             if isinstance(items, (list, tuple)) and all(isinstance(item, str) for item in items):
@@ -83,6 +88,9 @@ class Settings:
     precision: str = _live("auto", "The network's number format", choices=defaults.PRECISIONS)
     image_size: int = _live(
         0, "The long side of the network's input; 0 means the model's own", (0, defaults.IMAGE_SIZE_RANGE[1])
+    )
+    tiles: str = _live(
+        OFF, "Find small animals in large frames: off, auto, or a tile's side in the frame's pixels", parser=parse_tiles
     )
     confidence: float = _live(defaults.CONFIDENCE, "The score that a detection must exceed", (0.0, 1.0))
     iou: float = _live(

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from uw_perception.core.errors import FrameError, SourceError
-from uw_perception.core.frames import Frame
+from uw_perception.core.frames import Frame, Picture
 from uw_perception.core.timeline import Timeline
 from uw_perception.system.outputs import Inputs
 
@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _NOTED_FRAMES = 5
+_AHEAD_BYTES = 400_000_000  # sixteen 4K frames; sixteen photographs could take gigabytes
 
 
 class Source(ABC):
@@ -68,23 +69,29 @@ class Source(ABC):
                 self.notes[:] = [f"{opening}: {timeline.summary()}.", *others]
             yield time_ns, item
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-            log.warning("%s", text)
+    def note(self, *texts: str, level: int = logging.WARNING) -> None:
+        for text in texts:
+            if text not in self.notes:
+                self.notes.append(text)
+                log.log(level, "%s", text)
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int | None = None,
+    size: Callable[[Result], int] = lambda _: 0,
 ) -> Iterator[Result]:
-    """`map` on threads, in order, never more than a few items ahead."""
+    """`map` on threads, in order, never more than a few items ahead, and fewer while the `size` of results in bytes is large."""
     workers = workers or min(8, os.cpu_count() or 1)
     with ThreadPoolExecutor(workers) as pool:
         futures = (pool.submit(function, item) for item in items)
-        pending = collections.deque(itertools.islice(futures, 2 * workers))
+        pending = collections.deque(itertools.islice(futures, 2))
         while pending:
-            pending.extend(itertools.islice(futures, 1))
-            yield pending.popleft().result()
+            result = pending.popleft().result()
+            ahead = min(2 * workers, max(2, _AHEAD_BYTES // max(1, size(result))))
+            pending.extend(itertools.islice(futures, min(2, max(0, ahead - len(pending)))))
+            yield result
 
 
 def usable_frames(
@@ -98,8 +105,11 @@ def usable_frames(
         except FrameError as error:
             return frame, error
 
+    def size(outcome: tuple[Frame, object]) -> int:
+        return outcome[1].pixels.nbytes if isinstance(outcome[1], Picture) else 0
+
     first_problem, broken, used = "", 0, 0
-    for frame, result in map_ahead(attempt, source if frames is None else frames):
+    for frame, result in map_ahead(attempt, source if frames is None else frames, size=size):
         if isinstance(result, FrameError):
             broken += 1
             first_problem = first_problem or str(result)

@@ -68,6 +68,7 @@ def survey(
         for frame, picture, found in output.until_stopped(processor.process_source(source)):
             census.add(frame, picture, found)
             on_frame()
+        processor.note_tiles(source)
         writer = SurveyWriter(census, source, navigation)
         writer.write_tables(output.path)
         counter = f"{detector.model.name} at confidence {detector.thresholds.confidence}"

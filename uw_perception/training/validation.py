@@ -15,6 +15,7 @@ from torch import Tensor
 
 from uw_perception.core.defaults import CONFIDENCE
 from uw_perception.core.errors import BackendError
+from uw_perception.core.tile_setting import OFF
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap, score
@@ -25,7 +26,8 @@ from uw_perception.inference.letterbox import Letterbox
 from uw_perception.networks.int8 import measure_ranges
 from uw_perception.networks.model_file import ModelFile, open_model
 from uw_perception.networks.network import as_input, load_network, save_network
-from uw_perception.training.data.dataset import Dataset, Subset, box_counts
+from uw_perception.training.data.cutting import commonest_tile
+from uw_perception.training.data.dataset import COUNTED_AS_IMAGES, Dataset, Subset, box_counts
 from uw_perception.training.data.summary import doubt, near_repeats
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ _KEYS = ("map50", "map50_95")
 
 def _runs(path: Path, dataset: Dataset, subsets: Sequence[Subset], *, merge: bool = False, **options: Any) -> list[Run]:
     """A model on each set's validation images, for the classes that are labelled there."""
-    detector = Detector.load(path, **SCORING, **options)
+    detector = Detector.load(path, **SCORING, **options, tiles=OFF)  # the stored pictures are cut already
     passes = (EvaluationPass(dataset.validation(one).truth(), ClassMatch(one.known)) for one in subsets)
     # Only the labelled frames were stored, so the time from one to the next is not how long it lasts.
     return [replace(run_model(detector, pairing, merge=merge), seconds=None) for pairing in passes]
@@ -101,6 +103,9 @@ def report(path: Path, dataset: Dataset, device: str) -> dict[str, dict[str, Any
     runs = _runs(path, dataset, [subset for _, subset, _ in scored], merge=True, device=device, backend="torch")
     results = {}
     for (number, subset, repeats), run in zip(scored, runs, strict=True):
+        run.details["tiles"] = dict(subset.tiles)
+        if tile := commonest_tile(subset.valid):
+            run.notes.append(f"Large pictures were cut into tiles, most of {tile} pixels. {COUNTED_AS_IMAGES}")
         truth, scores = dataset.validation(subset).truth(), [score(run, confidence=CONFIDENCE, timed=subset.timed)]
         results[subset.name] = metrics = summarise(truth, scores) | {"doubt": doubt(subset, repeats)}
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as scratch:

@@ -15,14 +15,17 @@ import torch
 from torch import Tensor
 
 from uw_perception.core.errors import ConfigError, TrainingError
+from uw_perception.core.tile_setting import AUTO, parse_tiles
 from uw_perception.evaluation import EvaluationResult
+from uw_perception.inference.tiles.sizing import PROVENANCE_KEY
 from uw_perception.networks.members import load_members
 from uw_perception.networks.model_file import open_model
-from uw_perception.networks.network import Network
+from uw_perception.networks.network import Network, load_network, save_network
 from uw_perception.system.files import PathLike, partial_name
 from uw_perception.system.outputs import Manifest, locked_folder
 from uw_perception.training import kept_classes, plots, validation
 from uw_perception.training.checkpoint import FILE_NAME, RunState, load_checkpoint
+from uw_perception.training.data.cutting import commonest_tile
 from uw_perception.training.data.dataset import Dataset, box_counts, load_dataset
 from uw_perception.training.data.options import DataOptions, TrainingSet
 from uw_perception.training.data.samples import fingerprint
@@ -187,8 +190,19 @@ def _first_network(state: RunState, dataset: Dataset, folder: Path | None) -> Ne
     return network
 
 
+def _record_tile(path: Path, tile: int) -> None:
+    """Say in a model file which tiles it was trained on, so that `auto` looks for animals at that scale."""
+    model = open_model(path)
+    if PROVENANCE_KEY not in model.provenance:
+        provenance = model.provenance | {PROVENANCE_KEY: tile}
+        save_network(load_network(model), path, image_size=model.image_size, provenance=provenance)
+
+
 def _finish(folder: Path, state: RunState, dataset: Dataset, device: str) -> dict[str, dict[str, Any]]:
     """Complete the model files, and report on the best. A run that was finished before may be finished again."""
+    if tile := commonest_tile(dataset.train):
+        for name in (LAST, BEST):
+            _record_tile(folder / name, tile)
     best = open_model(folder / BEST)
     if "members" not in best.architecture and box_counts(dataset.valid).total() >= validation.INT8_MIN_BOXES:
         validation.add_int8_ranges(best.path, dataset, max(state.progress.history, key=lambda row: row["map50_95"]))
@@ -287,6 +301,7 @@ def train(
     match: str = "auto",
     class_map: Mapping[str, str] | None = None,
     classes: Sequence[str] = (),
+    tiles: str | int | None = None,
     device: str = "auto",
     compiled: bool = False,
     display: Display | None = None,
@@ -300,6 +315,7 @@ def train(
         recipe: A recipe's name or YAML file.
         model: The starting weights: a shipped model's name, a file, or `random`.
         labels, topic, truth_topic, match, class_map, classes: As the options of the same names.
+        tiles: `auto`, the default, cuts large pictures with small boxes into tiles; or `off`, or a tile's side.
         compiled: Compile the network first, which takes minutes and pays on a GPU.
         display: What to tell of the progress.
         settings: Keys of the recipe, such as `epochs`, `minutes` and `batch`, which override it.
@@ -314,10 +330,14 @@ def train(
     if resume:
         state, tensors = load_checkpoint(folder)
         state = _resumed(state, recipe, given, sets or _sets(state.data.sets, (), labels=labels))
+        if tiles is not None and parse_tiles(tiles) != state.data.tiles:
+            raise ConfigError(
+                f"This run has tiles {state.data.tiles}, which cannot change. Start a new run from its model."
+            )
     elif all(one.background for one in sets):
         raise ConfigError("Give the labelled images with --data, or continue a run with --resume.")
     else:
-        options = DataOptions(sets, dict(class_map or {}), classes)
+        options = DataOptions(sets, dict(class_map or {}), classes, tiles=parse_tiles(AUTO if tiles is None else tiles))
         state = _new_run(load_recipe(recipe or "default", given), options)
     metrics = _train(folder, state, tensors, display or _NoDisplay(), device, compiled)
     evaluations = {name: EvaluationResult.of(one) for name, one in metrics.items()}

@@ -18,6 +18,7 @@ from uw_perception.core.defaults import FAULT_STATUS
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS, Picture
+from uw_perception.core.tile_setting import OFF
 from uw_perception.messages.layouts import stamp_ns
 from uw_perception.ros.node.camera import Camera
 from uw_perception.ros.node.camera_input import CameraInput, Received
@@ -174,7 +175,8 @@ class Dispatcher:
             self._submit(self._building, camera, self._build, frame, picture.shape_wh)
             return
         with self._watchdog.watching():
-            detections = processor.process(picture, stamp_ns(frame.header), round(frame.at * NANOSECONDS))
+            times_ns = stamp_ns(frame.header), round(frame.at * NANOSECONDS)
+            detections = processor.process(picture, *times_ns, in_full=lambda: frame.load(None))
         camera.publish_detections(detections, frame.header)
         camera.health.processed(frame.at)
         self._hand_on(camera, frame, picture, detections)
@@ -224,6 +226,7 @@ class Dispatcher:
                 "model": model.name,
                 "model_sha256": model.sha256,
                 "image_size": str(detector.image_size),
+                "tiles": str(camera.processor.tile or OFF),
                 "loading": self._configuration.loading,
             }
             lasting = camera.outputs_3d.problems() if camera.outputs_3d else []

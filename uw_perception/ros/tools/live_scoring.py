@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from uw_perception.core.errors import BackendError
+from uw_perception.core.tile_setting import OFF, parse_tiles
 from uw_perception.evaluation.runs import EvaluationPass, Run
 from uw_perception.inference.postprocess import Thresholds
 from uw_perception.messages.layouts import COMPRESSED_IMAGE
@@ -67,7 +68,10 @@ def _run_live(parameters: Mapping[str, Any], pairing: EvaluationPass, rate: floa
         "latency_median_ms": float(np.median(latencies)),
         "latency_p95_ms": float(np.percentile(latencies, 95)),
     }
-    run = pairing.run(model.name, {"sha256": model.sha256, "live": live})
+    run = pairing.run(
+        model.name,
+        {"sha256": model.sha256, "live": live, "tiles": {"setting": parse_tiles(parameters.get("tiles", OFF))}},
+    )
     if dropped:
         run.notes.append(f"With {model.name}, the node dropped {dropped} of {len(sent)} frames; {run.if_unanswered}.")
     if Thresholds().limit_reached(max(map(len, answers.values()))):

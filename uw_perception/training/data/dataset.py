@@ -6,22 +6,28 @@ import collections
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from uw_perception.core.detections import distinct_names
 from uw_perception.core.errors import ConfigError, SourceError
 from uw_perception.core.frames import Frame
+from uw_perception.core.tile_setting import AUTO
 from uw_perception.datasets.classes import ClassMatch
 from uw_perception.datasets.discovery import open_ground_truth
 from uw_perception.datasets.ground_truth import GroundTruth
 from uw_perception.datasets.label import Label
 from uw_perception.evaluation.empty_frames import NoAnimals
+from uw_perception.inference.tiles.sizing import is_large
+from uw_perception.inference.tiles.tally import TileTally
 from uw_perception.sources.any_source import open_source
 from uw_perception.sources.source import Source
 from uw_perception.sources.splits import find_splits
 from uw_perception.sources.stills import Stills
+from uw_perception.training.data.cutting import cut, tile_of, tiles_by_size
 from uw_perception.training.data.options import ALL, DataOptions, TrainingSet
 from uw_perception.training.data.samples import Sample, SampleStore, StoredFrames
 
@@ -29,11 +35,15 @@ VALID_SHARE = 0.2
 _DIVE_SHARES = (0.05, 0.4)
 MAX_BACKGROUND_FRAMES = 1000  # of a video or bag
 BACKGROUND_SHARE = 0.25  # of the labelled pictures: the most that backgrounds without a weight add to an epoch
+COUNTED_AS_IMAGES = "Each tile counts as an image here, so an animal where tiles overlap counts more than once."
 
 
 @dataclass(frozen=True)
 class Subset:
-    """One set's samples. `known` has the classes of which every animal in them is labelled."""
+    """One set's samples. `known` has the classes of which every animal in them is labelled.
+
+    `tiles` says which tiles its pictures were cut into, as `metrics.json` does.
+    """
 
     name: str
     train: list[Sample]
@@ -44,6 +54,7 @@ class Subset:
     notes: list[str]
     known: tuple[str, ...] = ()
     weight: float = 1.0
+    tiles: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,9 +94,9 @@ def divide(samples: list[Sample]) -> tuple[list[Sample], list[Sample], str]:
     folders = [PurePosixPath(sample.name).parent for sample in samples]
     boundaries = [index for index, (before, after) in enumerate(itertools.pairwise(folders), 1) if before != after]
     ideal = min(len(samples) - 1, round(len(samples) * (1 - VALID_SHARE)))
-    cut = min(boundaries, key=lambda index: abs(index - ideal), default=0)
-    if _DIVE_SHARES[0] <= 1 - cut / len(samples) <= _DIVE_SHARES[1]:
-        return samples[:cut], samples[cut:], f"by dive: the folders from {folders[cut]} on"
+    end = min(boundaries, key=lambda index: abs(index - ideal), default=0)
+    if _DIVE_SHARES[0] <= 1 - end / len(samples) <= _DIVE_SHARES[1]:
+        return samples[:end], samples[end:], f"by dive: the folders from {folders[end]} on"
     return samples[:ideal], samples[ideal:], f"by time: the images from {samples[ideal].name} on"
 
 
@@ -129,6 +140,34 @@ def _read(truths: Sequence[GroundTruth], add: Callable[[GroundTruth], list[Sampl
         train, valid, rule = (first, other[0], "as given") if other else divide(first)
     notes = [note for truth in truths for note in truth.source.notes]
     return Subset(source.name, train, valid, rule, source.timed, sum(truth.unlabelled for truth in truths), notes)
+
+
+def _in_tiles(
+    subsets: Sequence[Subset], truths: Sequence[Sequence[GroundTruth]], store: SampleStore, setting: str, size: int
+) -> Iterator[Subset]:
+    """The sets with their large pictures of small animals cut up. They are split by now, so no picture is on both sides.
+
+    Only training labels decide. Pictures of a size that has none, such as backgrounds, get the others' usual tile.
+    """
+    choices = [tiles_by_size(subset.train, size) for subset in subsets]
+    chosen = [tile for choice in choices for tile in choice.values() if tile]
+    usual = statistics.median_low(chosen) if chosen else None
+    for subset, parts, by_size in zip(subsets, truths, choices, strict=True):
+        train, valid = (
+            [tile_of(one, setting, size, by_size, usual) for one in side] for side in (subset.train, subset.valid)
+        )
+        tally = TileTally()
+        for sample, tile in zip(subset.train + subset.valid, train + valid, strict=True):
+            if tile or (setting == AUTO and is_large(sample.size_wh, size)):
+                tally.counts[tile] += 1
+        yield replace(
+            subset,
+            train=cut(store, parts[0].source, subset.train, train, training=True),
+            valid=cut(store, parts[-1].source, subset.valid, valid, training=False),
+            timed=subset.timed and not any(valid),
+            notes=[*subset.notes, *tally.sentences(setting), *[COUNTED_AS_IMAGES] * any(train + valid)],
+            tiles=tally.as_metrics(setting),
+        )
 
 
 def _known(subset: Subset, options: TrainingSet, listed: Sequence[str], classes: ClassMatch) -> tuple[str, ...]:
@@ -176,6 +215,7 @@ def load_dataset(
     on_frame = progress(sum(truth.source.count or 0 for parts in truths for truth in parts) or None)
     store = SampleStore(scratch, image_size)
     subsets = [_read(parts, lambda truth: store.add(truth, listed, on_frame)) for parts in truths]
+    subsets = list(_in_tiles(subsets, truths, store, options.tiles, image_size))
     boxed = box_counts(sample for subset in subsets for sample in subset.train)
     if not boxed or not any(boxed.keys() & box_counts(subset.valid) for subset in subsets):
         raise SourceError(

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from uw_perception.core.errors import ConfigError
+from uw_perception.core.tile_setting import OFF
 from uw_perception.system.files import PathLike
 
 ALL = "all"
@@ -47,9 +48,11 @@ class DataOptions:
     """A run's sets, and the options that they share.
 
     `unboxed_too` gives an output even to a listed class that has no box, as runs of checkpoint format 1 did.
+    `tiles` is `off` for a checkpoint that does not name it.
     """
 
     sets: Sequence[TrainingSet]
     class_map: Mapping[str, str] = field(default_factory=dict)
     classes: Sequence[str] = ()
     unboxed_too: bool = False
+    tiles: str = OFF

@@ -26,7 +26,8 @@ class Sample:
     """One labelled picture in a `SampleStore`.
 
     `label` is in the pixels of the source, whose size it holds; `stored_wh` may be smaller. `unknown` has the
-    classes that may be in the picture without a label.
+    classes that may be in the picture without a label. `index` is its frame's in the source. If it is only a tile of
+    that frame, `tile` is the tiles' side, and `label` and `size_wh` are the tile's own.
     """
 
     name: str
@@ -36,6 +37,8 @@ class Sample:
     stored_wh: tuple[int, int]
     offset: int
     unknown: tuple[int, ...] = ()
+    index: int = 0
+    tile: int | None = None
 
     @functools.cached_property
     def fractions(self) -> NDArray[np.float32]:
@@ -67,13 +70,21 @@ class SampleStore:
             fitted = given.fitted(size_wh, truth.source.note)
             crowds = fitted.crowds and classes.apply(fitted.crowds)
             label = Label(fitted.origin, classes.apply(fitted.objects), size_wh, crowds)
-            stored_wh = pixels.shape[1], pixels.shape[0]
-            samples.append(Sample(frame.name, frame.time_ns, label, size_wh, stored_wh, self._file.tell()))
-            self._file.write(pixels.data)
-        self._file.flush()
-        if samples:
-            self._pixels = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+            samples.append(Sample(frame.name, frame.time_ns, label, size_wh, *self.write(pixels), index=frame.index))
+        self.flush()
         return samples
+
+    def write(self, image: Image) -> tuple[tuple[int, int], int]:
+        """Append a picture, no larger than the network's input, and return its `stored_wh` and `offset`."""
+        pixels, offset = resized(image, self._image_size), self._file.tell()
+        self._file.write(pixels.data)
+        return (pixels.shape[1], pixels.shape[0]), offset
+
+    def flush(self) -> None:
+        """Make what was written readable."""
+        self._file.flush()
+        if self._file.tell():
+            self._pixels = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def pixels(self, sample: Sample) -> Image:
         assert self._pixels is not None

@@ -1,0 +1,199 @@
+"""`Tiler`: decide whether a picture needs tiles, and detect in them.
+
+Every picture is first seen whole. For a large one, `auto` then scouts: it detects in a few coarse cells, and takes tiles
+if those show small animals that the whole view missed. The size of these animals sets the size of the tiles.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from uw_perception.core.detections import Detections
+from uw_perception.core.frames import NANOSECONDS, Picture
+from uw_perception.core.overlaps import pairs_above
+from uw_perception.core.tile_setting import AUTO, TILE_RANGE, fixed_tile
+from uw_perception.inference.tiles import seams
+from uw_perception.inference.tiles.grid import Network, Window, cell_windows, detect_in, tile_windows
+from uw_perception.inference.tiles.sizing import PROVENANCE_KEY, SMALL_SIDE, is_large, sides, small_side, tile_for
+from uw_perception.networks.model_file import ModelFile
+
+VIDEO_PIXELS = 4096 * 2304  # a still that is larger is a photograph, and is always scouted
+HOLD_NS = 2 * NANOSECONDS  # how long a choice for a camera's frames stands
+_CELL = 3  # a scout's cell is at most this many times the network's input
+_SEEN, _SURE, _CERTAIN = 0.25, 0.5, 0.7  # scores; they are fixed, so that the user's confidence changes no choice
+_MIN_EVIDENCE = 2.0  # as many `_CERTAIN` animals that only the scout found
+_MIN_GAIN = 0.15  # of the animals in the whole view
+_MIN_ZOOM = 1.5
+_PLENTY = 3 * SMALL_SIDE  # the sides of a whole view's animals must add up to this, to speak for the picture
+_REMEMBERED_SIZES = 64
+
+
+class Shot(NamedTuple):
+    """A picture to detect in.
+
+    Attributes:
+        time_ns: When a camera took it, or None for a still, which has nothing to do with the one before.
+        in_full: Decodes it again with all its pixels, if `picture` has fewer and tiles need them.
+    """
+
+    picture: Picture
+    time_ns: int | None = None
+    in_full: Callable[[], Picture] | None = None
+
+
+class Tiled(NamedTuple):
+    """A picture's boxes, the side of its tiles or None if it had none, and the picture in the most detail decoded."""
+
+    detections: Detections
+    tile: int | None
+    picture: Picture
+
+
+class _View(enum.Enum):
+    """What a picture shows when it is seen whole."""
+
+    LARGE_ANIMALS = enum.auto()
+    SMALL_ANIMALS = enum.auto()
+    LITTLE = enum.auto()
+
+
+@dataclass(frozen=True)
+class _Choice:
+    tile: int | None
+    view: _View
+    time_ns: int | None
+
+    def stands(self, view: _View, time_ns: int | None) -> bool:
+        """Whether it serves a later frame: one soon after, in which nothing speaks against it."""
+        if time_ns is None or self.time_ns is None or not 0 <= time_ns - self.time_ns < HOLD_NS:
+            return False
+        return view == self.view or view != (_View.LARGE_ANIMALS if self.tile else _View.SMALL_ANIMALS)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The `tiles` setting, with what else decides where a model's tiles lie."""
+
+    setting: str
+    image_size: int
+    trained_tile: int | None = None
+
+    @classmethod
+    def for_model(cls, model: ModelFile, setting: str, image_size: int) -> Tiling:
+        tile = model.provenance.get(PROVENANCE_KEY)
+        usable = type(tile) is int and TILE_RANGE[0] <= tile <= TILE_RANGE[1]
+        return cls(setting, image_size, round(tile * image_size / model.image_size) if usable and tile else None)
+
+    def chooses(self, size_wh: tuple[int, int]) -> bool:
+        """Whether it is left to the content of a picture of this size."""
+        trained = self.trained_tile is not None and max(size_wh) >= _MIN_ZOOM * self.trained_tile
+        return self.setting == AUTO and (trained or is_large(size_wh, self.image_size))
+
+    def applies(self, size_wh: tuple[int, int]) -> bool:
+        """Whether a picture of this size may get tiles."""
+        return self.chooses(size_wh) or fixed_tile(self.setting, size_wh) is not None
+
+    def cells(self, size_wh: tuple[int, int]) -> list[Window]:
+        """Where to scout. A model that was trained on tiles knows animals down to half their size there."""
+        longest = min(math.ceil(max(size_wh) / 2), _CELL * self.image_size, 2 * (self.trained_tile or max(size_wh)))
+        return cell_windows(size_wh, longest)
+
+    def part_sizes(self, size_wh: tuple[int, int]) -> list[tuple[int, int]]:
+        """The shapes in which parts of such a picture usually reach the network."""
+        if tile := fixed_tile(self.setting, size_wh):
+            return [tile_windows(size_wh, tile)[0][2:]]
+        return [self.cells(size_wh)[0][2:], (self.image_size,) * 2] if self.chooses(size_wh) else []
+
+
+class _Search:
+    """The passes of the network over one picture."""
+
+    def __init__(self, tiling: Tiling, network: Network, shot: Shot, whole: Detections) -> None:
+        self._tiling, self._network, self._whole = tiling, network, whole
+        self.picture, self._in_full = shot.picture, None if shot.picture.is_whole else shot.in_full
+        self._size_wh = shot.picture.size_wh
+        self._small = SMALL_SIDE * max(self._size_wh) / tiling.image_size  # in the picture's pixels
+
+    def _detailed(self) -> Picture:
+        if self._in_full:
+            self.picture, self._in_full = self._in_full(), None
+        return self.picture
+
+    def view(self) -> _View:
+        found = sides(self._whole)
+        sure = found[self._whole.scores > _SURE]
+        if np.count_nonzero(found < self._small) > max(2, 2 * np.count_nonzero(sure >= self._small)):
+            return _View.SMALL_ANIMALS
+        plenty = sure.sum() >= _PLENTY * self._small / SMALL_SIDE and np.median(sure) >= self._small
+        return _View.LARGE_ANIMALS if plenty else _View.LITTLE
+
+    def _scouted(self, cells: list[Window]) -> tuple[Detections, float]:
+        """The animals in these cells, and the evidence that the whole view misses small ones."""
+        found = detect_in(self._network, self._detailed(), cells)[0]
+        found = found[found.scores > _SURE]
+        missed = sides(found) < self._small
+        missed[pairs_above(found.xyxy, self._whole.xyxy[self._whole.scores > _SEEN], 0.3)[0]] = False
+        return found, float(np.minimum((found.scores[missed] - _SURE) / (_CERTAIN - _SURE), 1).sum())
+
+    def glance(self) -> bool:
+        """Whether the one cell with the most faint signs of small animals has any that the whole view missed."""
+        cells, faint = self._tiling.cells(self._size_wh), self._whole[sides(self._whole) < self._small]
+        signs = np.zeros(len(cells))
+        cell, box, _ = pairs_above(np.array(cells, np.float32), faint.xyxy, 1e-12)
+        np.add.at(signs, cell, faint.scores[box] * (faint.scores[box] > seams.WEAK))
+        return self._scouted([cells[len(cells) - 1 - signs[::-1].argmax()]])[1] > 0  # the seabed is at the bottom
+
+    def scout(self) -> int | None:
+        """The tile that the picture needs, if any."""
+        found, evidence = self._scouted(self._tiling.cells(self._size_wh))
+        if evidence < max(_MIN_EVIDENCE, _MIN_GAIN * np.count_nonzero(self._whole.scores > _SURE)):
+            return None
+        tile = tile_for(small_side(sides(found)), self._tiling.image_size)
+        return tile if _MIN_ZOOM * tile <= max(self._size_wh) else None
+
+    def tiled(self, tile: int) -> Detections:
+        windows = tile_windows(self._size_wh, tile)
+        return seams.join(*detect_in(self._network, self._detailed(), windows), windows, self._whole)
+
+    def finer(self, tile: int, found: Detections) -> int | None:
+        """A smaller tile, if the animals that these show are still too small. A scout sees only the largest."""
+        sure = sides(found[found.scores > _SURE])
+        if not len(sure) or small_side(sure) * self._tiling.image_size / tile >= SMALL_SIDE:
+            return None
+        smaller = tile_for(small_side(sure), self._tiling.image_size)
+        return smaller if smaller < tile else None
+
+
+class Tiler:
+    """Detects in tiles where they are needed. It remembers its last choice for each size, so a camera needs its own."""
+
+    def __init__(self) -> None:
+        self._tiling: Tiling | None = None
+        self._last: dict[tuple[int, int], _Choice] = {}
+
+    def __call__(self, tiling: Tiling, network: Network, shot: Shot, whole: Detections) -> Tiled:
+        """Finish a picture that `tiling` applies to, given its boxes when seen whole, down to `seams.WEAK`."""
+        search, size_wh = _Search(tiling, network, shot, whole), shot.picture.size_wh
+        if tile := fixed_tile(tiling.setting, size_wh):
+            return Tiled(search.tiled(tile), tile, search.picture)
+        if tiling != self._tiling or len(self._last) > _REMEMBERED_SIZES:
+            self._tiling, self._last = tiling, {}
+        view, last = search.view(), self._last.get(size_wh)
+        if last and last.stands(view, shot.time_ns):
+            return Tiled(search.tiled(last.tile) if last.tile else whole, last.tile, search.picture)
+
+        # Frames of video size must stay fast, so once one has needed no tiles, the next need a reason to be scouted.
+        is_routine = last and not last.tile and size_wh[0] * size_wh[1] <= VIDEO_PIXELS
+        if not is_routine or (view != _View.LARGE_ANIMALS and search.glance()):
+            tile = search.scout()
+        found = search.tiled(tile) if tile else whole
+        while tile and (smaller := search.finer(tile, found)):
+            tile, found = smaller, search.tiled(smaller)
+        self._last[size_wh] = _Choice(tile, view, shot.time_ns)
+        return Tiled(found, tile, search.picture)
