@@ -82,7 +82,7 @@ def map_ahead(
     workers: int | None = None,
     size: Callable[[Result], int] = lambda _: 0,
 ) -> Iterator[Result]:
-    """`map` on threads, in order, never more than a few items ahead, and fewer while the `size` of results in bytes is large."""
+    """`map` on threads, in order, a few items ahead, and fewer while the `size` of results in bytes is large."""
     workers = workers or min(8, os.cpu_count() or 1)
     with ThreadPoolExecutor(workers) as pool:
         futures = (pool.submit(function, item) for item in items)

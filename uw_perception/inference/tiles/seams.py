@@ -1,6 +1,6 @@
 """Join the boxes of a picture's tiles, and of the picture as a whole, so that an animal on a seam has one box.
 
-Only boxes above `WEAK` change better ones, so a result is the same whether it is filtered by confidence before or after.
+Only boxes above `WEAK` change better ones, so filtering by confidence gives the same result before or after.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """`Tiler`: decide whether a picture needs tiles, and detect in them.
 
-Every picture is first seen whole. For a large one, `auto` then scouts: it detects in a few coarse cells, and takes tiles
-if those show small animals that the whole view missed. The size of these animals sets the size of the tiles.
+Every picture is first seen whole. For a large one, `auto` then scouts: it detects in a few coarse cells, and takes
+tiles if those show small animals that the whole view missed. The size of these animals sets the size of the tiles.
 """
 
 from __future__ import annotations
@@ -14,21 +14,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uw_perception.core.detections import Detections
+from uw_perception.core.detections import Detections, box_intersections
 from uw_perception.core.frames import NANOSECONDS, Picture
 from uw_perception.core.overlaps import pairs_above
 from uw_perception.core.tile_setting import AUTO, TILE_RANGE, fixed_tile
 from uw_perception.inference.tiles import seams
-from uw_perception.inference.tiles.grid import Network, Window, cell_windows, detect_in, tile_windows
+from uw_perception.inference.tiles.grid import (
+    OVERLAP,
+    Network,
+    Window,
+    cell_windows,
+    detect_in,
+    tile_windows,
+    window_around,
+)
 from uw_perception.inference.tiles.sizing import PROVENANCE_KEY, SMALL_SIDE, is_large, sides, small_side, tile_for
 from uw_perception.networks.model_file import ModelFile
 
-VIDEO_PIXELS = 4096 * 2304  # a still that is larger is a photograph, and is always scouted
+_VIDEO_PIXELS = 4096 * 2304
 HOLD_NS = 2 * NANOSECONDS  # how long a choice for a camera's frames stands
 _CELL = 3  # a scout's cell is at most this many times the network's input
 _SEEN, _SURE, _CERTAIN = 0.25, 0.5, 0.7  # scores; they are fixed, so that the user's confidence changes no choice
 _MIN_EVIDENCE = 2.0  # as many `_CERTAIN` animals that only the scout found
 _MIN_GAIN = 0.15  # of the animals in the whole view
+_CLOSE_UPS = 4  # of a photograph's best signs of small animals, where the scout's evidence falls short
 _MIN_ZOOM = 1.5
 _PLENTY = 3 * SMALL_SIDE  # the sides of a whole view's animals must add up to this, to speak for the picture
 _REMEMBERED_SIZES = 64
@@ -111,6 +120,16 @@ class Tiling:
         return [self.cells(size_wh)[0][2:], (self.image_size,) * 2] if self.chooses(size_wh) else []
 
 
+def _is_photograph(size_wh: tuple[int, int]) -> bool:
+    """Whether a picture is larger than 4K video. Finding its animals then matters more than speed."""
+    return size_wh[0] * size_wh[1] > _VIDEO_PIXELS
+
+
+def _evidence(found: Detections) -> float:
+    """How many animals the whole view missed, where a doubtful one counts for a part of one."""
+    return float(((found.scores[found.data["missed"]] - _SURE) / (_CERTAIN - _SURE)).clip(0, 1).sum())
+
+
 class _Search:
     """The passes of the network over one picture."""
 
@@ -133,13 +152,12 @@ class _Search:
         plenty = sure.sum() >= _PLENTY * self._small / SMALL_SIDE and np.median(sure) >= self._small
         return _View.LARGE_ANIMALS if plenty else _View.LITTLE
 
-    def _scouted(self, cells: list[Window]) -> tuple[Detections, float]:
-        """The animals in these cells, and the evidence that the whole view misses small ones."""
-        found = detect_in(self._network, self._detailed(), cells)[0]
-        found = found[found.scores > _SURE]
+    def _look(self, windows: list[Window]) -> Detections:
+        """The boxes in these windows. Their `missed` marks the small ones that the whole view lacks."""
+        found = detect_in(self._network, self._detailed(), windows)[0]
         missed = sides(found) < self._small
         missed[pairs_above(found.xyxy, self._whole.xyxy[self._whole.scores > _SEEN], 0.3)[0]] = False
-        return found, float(np.minimum((found.scores[missed] - _SURE) / (_CERTAIN - _SURE), 1).sum())
+        return found.with_data(missed=missed)[found.scores > seams.WEAK]
 
     def glance(self) -> bool:
         """Whether the one cell with the most faint signs of small animals has any that the whole view missed."""
@@ -147,15 +165,36 @@ class _Search:
         signs = np.zeros(len(cells))
         cell, box, _ = pairs_above(np.array(cells, np.float32), faint.xyxy, 1e-12)
         np.add.at(signs, cell, faint.scores[box] * (faint.scores[box] > seams.WEAK))
-        return self._scouted([cells[len(cells) - 1 - signs[::-1].argmax()]])[1] > 0  # the seabed is at the bottom
+        best = len(cells) - 1 - signs[::-1].argmax()  # of equals the last, as the seabed is at the bottom
+        return _evidence(self._look([cells[best]])) > 0
+
+    def _tile_for(self, animal_side: float) -> int:
+        """The tile for such animals, but no coarser than the scout that found them."""
+        cell = max(self._tiling.cells(self._size_wh)[0][2:])
+        halves = math.ceil(max(self._size_wh) / (2 - OVERLAP))  # two of these span the picture
+        return min(tile_for(animal_side, self._tiling.image_size), halves, round(cell / (1 - OVERLAP)))
+
+    def _close_ups(self, scouted: Detections) -> list[Window]:
+        """Tiles around the best of the boxes that only the scout has."""
+        signs, windows = scouted[scouted.data["missed"]], list[Window]()
+        while len(signs) and len(windows) < _CLOSE_UPS:
+            best = signs[int(signs.scores.argmax())]
+            centre = best.xyxy.reshape(2, 2).mean(0).tolist()
+            windows.append(window_around(centre, self._size_wh, self._tile_for(small_side(sides(best)))))
+            signs = signs[box_intersections(np.array(windows[-1:], np.float32), signs.xyxy)[0] == 0]
+        return windows
 
     def scout(self) -> int | None:
-        """The tile that the picture needs, if any."""
-        found, evidence = self._scouted(self._tiling.cells(self._size_wh))
-        if evidence < max(_MIN_EVIDENCE, _MIN_GAIN * np.count_nonzero(self._whole.scores > _SURE)):
-            return None
-        tile = tile_for(small_side(sides(found)), self._tiling.image_size)
-        return tile if _MIN_ZOOM * tile <= max(self._size_wh) else None
+        """The tile that the picture needs, if any. In a photograph, one animal that a close-up confirms will do."""
+        found = self._look(self._tiling.cells(self._size_wh))
+        if _evidence(found) < max(_MIN_EVIDENCE, _MIN_GAIN * np.count_nonzero(self._whole.scores > _SURE)):
+            if not _is_photograph(self._size_wh) or not (windows := self._close_ups(found)):
+                return None
+            found = self._look(windows)
+            needed = _SURE if (self._whole.scores > _CERTAIN).any() else _CERTAIN  # it may show no animal at all
+            if not (found.scores[found.data["missed"]] > needed).any():
+                return None
+        return self._tile_for(small_side(sides(found[found.scores > _SURE])))
 
     def tiled(self, tile: int) -> Detections:
         windows = tile_windows(self._size_wh, tile)
@@ -189,7 +228,7 @@ class Tiler:
             return Tiled(search.tiled(last.tile) if last.tile else whole, last.tile, search.picture)
 
         # Frames of video size must stay fast, so once one has needed no tiles, the next need a reason to be scouted.
-        is_routine = last and not last.tile and size_wh[0] * size_wh[1] <= VIDEO_PIXELS
+        is_routine = last and not last.tile and not _is_photograph(size_wh)
         if not is_routine or (view != _View.LARGE_ANIMALS and search.glance()):
             tile = search.scout()
         found = search.tiled(tile) if tile else whole

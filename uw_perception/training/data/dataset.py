@@ -145,7 +145,7 @@ def _read(truths: Sequence[GroundTruth], add: Callable[[GroundTruth], list[Sampl
 def _in_tiles(
     subsets: Sequence[Subset], truths: Sequence[Sequence[GroundTruth]], store: SampleStore, setting: str, size: int
 ) -> Iterator[Subset]:
-    """The sets with their large pictures of small animals cut up. They are split by now, so no picture is on both sides.
+    """The sets with their large pictures of small animals cut up. They are split already, so none is on both sides.
 
     Only training labels decide. Pictures of a size that has none, such as backgrounds, get the others' usual tile.
     """
