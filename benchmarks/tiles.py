@@ -3,9 +3,9 @@
     pip install --no-deps --target DIR sahi shapely fire
     PYTHONPATH=DIR python -m benchmarks.tiles --data DATASET
 
-The time is from a picture in host memory to its boxes at confidence 0.25, and includes `auto`'s choosing. mAP is COCO's,
-at confidence 0.001. At its fastest, SAHI gets Ultralytics' fastest runtime, the tiles that `auto` chose, and an overlap
-no larger than ours. Each contestant has its own process, and they take turns.
+The time is from a picture in host memory to its boxes at confidence 0.25, and includes `auto`'s choosing. mAP is
+COCO's, at confidence 0.001. At its fastest, SAHI gets an OpenVINO export or fp16 batches, the tiles that `auto` chose,
+our overlap and plain NMS. Each contestant has its own process, and they take turns.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import yaml
 
 from benchmarks import peer
 from uw_perception import Detections, Detector, FrameProcessor, open_source
@@ -40,7 +41,7 @@ from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap
 from uw_perception.evaluation.runs import ScoredFrame
 from uw_perception.inference.tiles.grid import OVERLAP, concatenated
-from uw_perception.networks.model_file import open_model
+from uw_perception.networks.model_file import ModelFile, open_model
 
 OURS, FASTEST, USUAL = "uw_perception, --tiles auto", "SAHI, at its fastest", "SAHI, .pt and 640-pixel slices"
 TIMED_PICTURES = 2
@@ -79,18 +80,30 @@ def _ours(name: str, device: str, size_wh: tuple[int, int]) -> Detect:
     return detect
 
 
+def _openvino_export(model: ModelFile, folder: Path) -> Path:
+    """What Ultralytics' export writes, by way of ONNX: its own needs `torch.jit.trace`, which torch no longer has."""
+    import openvino
+
+    from uw_perception.networks.deploy import export_standalone
+
+    onnx, export, size = folder / "model.onnx", folder / "model_openvino_model", [model.image_size] * 2
+    export_standalone(model, onnx, (size[0], size[1]))
+    openvino.save_model(openvino.Core().read_model(onnx), export / "model.xml", compress_to_fp16=False)
+    metadata = {"task": "detect", "stride": 32, "batch": 1, "imgsz": size, "names": dict(enumerate(model.class_names))}
+    (export / "metadata.yaml").write_text(yaml.safe_dump(metadata))
+    return export
+
+
 def _sahi(name: str, device: str, weights: Path, *, fastest: bool) -> Detect:
     peer.keep_offline(weights.parent)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    from ultralytics import YOLO
-
     sahi, predict = importlib.import_module("sahi"), importlib.import_module("sahi.predict")
     ours, loading, slicing = open_model(name), dict[str, Any](), dict[str, Any]()
     if fastest:
         slicing = {"overlap_height_ratio": OVERLAP, "overlap_width_ratio": OVERLAP, "postprocess_type": "NMS"}
         if device == "cpu":
-            weights = YOLO(weights).export(format="openvino", imgsz=ours.image_size, device=device)
+            weights = _openvino_export(ours, weights.parent)
         else:
             loading, slicing = {"half": True, "fuse": True}, slicing | {"batch_size": 16}
     model = sahi.AutoDetectionModel.from_pretrained(

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uw_perception.core.detections import Detections, box_intersections
+from uw_perception.core.detections import Detections, box_areas, box_intersections
 from uw_perception.core.frames import NANOSECONDS, Picture
-from uw_perception.core.overlaps import pairs_above
+from uw_perception.core.overlaps import overlaps, pairs_above
 from uw_perception.core.tile_setting import AUTO, TILE_RANGE, fixed_tile
 from uw_perception.inference.tiles import seams
 from uw_perception.inference.tiles.grid import (
@@ -37,7 +37,8 @@ _CELL = 3  # a scout's cell is at most this many times the network's input
 _SEEN, _SURE, _CERTAIN = 0.25, 0.5, 0.7  # scores; they are fixed, so that the user's confidence changes no choice
 _MIN_EVIDENCE = 2.0  # as many `_CERTAIN` animals that only the scout found
 _MIN_GAIN = 0.15  # of the animals in the whole view
-_CLOSE_UPS = 4  # of a photograph's best signs of small animals, where the scout's evidence falls short
+_MANY_SIGNS = 3
+_CLOSE_UPS = 4  # of the best signs of small animals, where the scout's evidence falls short
 _MIN_ZOOM = 1.5
 _PLENTY = 3 * SMALL_SIDE  # the sides of a whole view's animals must add up to this, to speak for the picture
 _REMEMBERED_SIZES = 64
@@ -130,6 +131,11 @@ def _evidence(found: Detections) -> float:
     return float(((found.scores[found.data["missed"]] - _SURE) / (_CERTAIN - _SURE)).clip(0, 1).sum())
 
 
+def _has_many_signs(found: Detections) -> bool:
+    """Whether there may be animals that are too small even for this view to be sure of."""
+    return bool(np.count_nonzero(found.scores[found.data["missed"]] > _SEEN) >= _MANY_SIGNS)
+
+
 class _Search:
     """The passes of the network over one picture."""
 
@@ -157,6 +163,8 @@ class _Search:
         found = detect_in(self._network, self._detailed(), windows)[0]
         missed = sides(found) < self._small
         missed[pairs_above(found.xyxy, self._whole.xyxy[self._whole.scores > _SEEN], 0.3)[0]] = False
+        for part, _, shared in overlaps(found.xyxy, self._whole.xyxy[self._whole.scores > _SURE]):
+            missed[part[shared > box_areas(found.xyxy[part]) / 2]] = False  # such as what a window's edge cuts off
         return found.with_data(missed=missed)[found.scores > seams.WEAK]
 
     def glance(self) -> bool:
@@ -166,7 +174,8 @@ class _Search:
         cell, box, _ = pairs_above(np.array(cells, np.float32), faint.xyxy, 1e-12)
         np.add.at(signs, cell, faint.scores[box] * (faint.scores[box] > seams.WEAK))
         best = len(cells) - 1 - signs[::-1].argmax()  # of equals the last, as the seabed is at the bottom
-        return _evidence(self._look([cells[best]])) > 0
+        found = self._look([cells[best]])
+        return _evidence(found) > 0 or _has_many_signs(found)
 
     def _tile_for(self, animal_side: float) -> int:
         """The tile for such animals, but no coarser than the scout that found them."""
@@ -187,12 +196,15 @@ class _Search:
     def scout(self) -> int | None:
         """The tile that the picture needs, if any. In a photograph, one animal that a close-up confirms will do."""
         found = self._look(self._tiling.cells(self._size_wh))
-        if _evidence(found) < max(_MIN_EVIDENCE, _MIN_GAIN * np.count_nonzero(self._whole.scores > _SURE)):
-            if not _is_photograph(self._size_wh) or not (windows := self._close_ups(found)):
+        needed = max(_MIN_EVIDENCE, _MIN_GAIN * np.count_nonzero(self._whole.scores > _SURE))
+        if _evidence(found) < needed:
+            is_photograph = _is_photograph(self._size_wh)
+            if not (is_photograph or _has_many_signs(found)) or not (windows := self._close_ups(found)):
                 return None
             found = self._look(windows)
-            needed = _SURE if (self._whole.scores > _CERTAIN).any() else _CERTAIN  # it may show no animal at all
-            if not (found.scores[found.data["missed"]] > needed).any():
+            best = found.scores[found.data["missed"]].max(initial=0)
+            has_animals = (self._whole.scores > _CERTAIN).any()  # or else tiles may add only false boxes
+            if not (best > (_SURE if has_animals else _CERTAIN) if is_photograph else _evidence(found) >= needed):
                 return None
         return self._tile_for(small_side(sides(found[found.scores > _SURE])))
 
