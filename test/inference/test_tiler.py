@@ -97,7 +97,7 @@ def test_auto_fits_the_tiles_to_the_animals():
         found, tile, _ = detect(scene(PHOTOGRAPH, boxes))
         assert_one_box_each(found, boxes)
         tiles.append(tile)
-    assert tiles == [200, 400, 480]
+    assert tiles == [200, 400, 400]
 
 
 def test_one_small_animal_beside_a_giant_is_found():

@@ -98,3 +98,4 @@ def test_the_node_uses_tiles_only_when_told_to(bench, reef):
     bench.status(lambda status: status.get("tiles", "").isdecimal())
     assert bench.set_parameter("tiles", 1600).successful
     bench.status(lambda status: status.get("tiles") == "1600", feed.send)
+    assert "gets tiles of 1600 pixels" in bench.log

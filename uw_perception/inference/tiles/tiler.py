@@ -37,6 +37,7 @@ _CELL = 3  # a scout's cell is at most this many times the network's input
 _SEEN, _SURE, _CERTAIN = 0.25, 0.5, 0.7  # scores; they are fixed, so that the user's confidence changes no choice
 _MIN_EVIDENCE = 2.0  # as many `_CERTAIN` animals that only the scout found
 _MIN_GAIN = 0.15  # of the animals in the whole view
+_UNSEEN_SIDE = 0.8  # where the scout's animals are near its limit, it has missed smaller ones
 _MANY_SIGNS = 3
 _CLOSE_UPS = 4  # of the best signs of small animals, where the scout's evidence falls short
 _MIN_ZOOM = 1.5
@@ -194,19 +195,26 @@ class _Search:
         return windows
 
     def scout(self) -> int | None:
-        """The tile that the picture needs, if any. In a photograph, one animal that a close-up confirms will do."""
-        found = self._look(self._tiling.cells(self._size_wh))
+        """The tile that the picture needs, if any."""
+        cells = self._tiling.cells(self._size_wh)
+        found = self._look(cells)
         needed = max(_MIN_EVIDENCE, _MIN_GAIN * np.count_nonzero(self._whole.scores > _SURE))
         if _evidence(found) < needed:
-            is_photograph = _is_photograph(self._size_wh)
-            if not (is_photograph or _has_many_signs(found)) or not (windows := self._close_ups(found)):
-                return None
-            found = self._look(windows)
-            best = found.scores[found.data["missed"]].max(initial=0)
-            has_animals = (self._whole.scores > _CERTAIN).any()  # or else tiles may add only false boxes
-            if not (best > (_SURE if has_animals else _CERTAIN) if is_photograph else _evidence(found) >= needed):
-                return None
-        return self._tile_for(small_side(sides(found[found.scores > _SURE])))
+            return self._from_close_by(found, needed)
+        side = small_side(sides(found[found.scores > _SURE]))
+        sees_all = side * self._tiling.image_size / max(cells[0][2:]) >= SMALL_SIDE
+        return self._tile_for(side if sees_all else _UNSEEN_SIDE * side)
+
+    def _from_close_by(self, scouted: Detections, needed: float) -> int | None:
+        """Settle the scout's doubt with close-ups. In a photograph, one animal that they confirm will do."""
+        is_photograph = _is_photograph(self._size_wh)
+        if not (is_photograph or _has_many_signs(scouted)) or not (windows := self._close_ups(scouted)):
+            return None
+        found = self._look(windows)
+        best = found.scores[found.data["missed"]].max(initial=0)
+        has_animals = (self._whole.scores > _CERTAIN).any()  # or else tiles may add only false boxes
+        confirmed = best > (_SURE if has_animals else _CERTAIN) if is_photograph else _evidence(found) >= needed
+        return self._tile_for(small_side(sides(found[found.scores > _SURE]))) if confirmed else None
 
     def tiled(self, tile: int) -> Detections:
         windows = tile_windows(self._size_wh, tile)

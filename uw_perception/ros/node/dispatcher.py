@@ -193,6 +193,8 @@ class Dispatcher:
         camera.size_wh = picture.shape_wh
         if camera.health.counts["processed"] == 1:
             self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
+        if (tile := camera.processor.tile) and camera.processor.tiles.counts[tile] == 1:
+            self._log.info(f"{camera.name} gets tiles of {tile} pixels.")
         if camera.outputs_3d:
             camera.outputs_3d.add(frame.header, picture.size_wh, detections)
             self._later(camera, camera.outputs_3d.publish_ready)
