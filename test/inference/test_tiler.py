@@ -97,7 +97,7 @@ def test_auto_fits_the_tiles_to_the_animals():
         found, tile, _ = detect(scene(PHOTOGRAPH, boxes))
         assert_one_box_each(found, boxes)
         tiles.append(tile)
-    assert tiles == [200, 400, 400]
+    assert tiles == [200, 320, 480]
 
 
 def test_one_small_animal_beside_a_giant_is_found():
@@ -109,7 +109,7 @@ def test_one_small_animal_beside_a_giant_is_found():
 def test_each_still_of_a_mixed_folder_gets_what_it_needs(size_wh):
     tiler, small, large = Tiler(), lattice(size_wh, 36, 410), lattice(size_wh, 500, 700)
     tiles = [detect(scene(size_wh, boxes), tiler=tiler)[1] for boxes in ([], [], small, large, small, [])]
-    assert tiles == [None, None, 320, None, 320, None]
+    assert tiles == [None, None, 256, None, 256, None]
 
 
 def test_video_of_large_animals_costs_one_pass_a_frame_after_the_first():
@@ -122,7 +122,7 @@ def test_video_that_begins_empty_gets_tiles_within_two_seconds_of_its_animals():
     tiler, empty, small = Tiler(), scene(VIDEO, []), scene(VIDEO, lattice(VIDEO, 36, 300))
     frames = [empty, small, small, small]
     tiles = [detect(frame, tiler=tiler, time_ns=second * NANOSECONDS)[1] for second, frame in enumerate(frames)]
-    assert tiles == [None, None, 320, 320]
+    assert tiles == [None, None, 256, 256]
 
 
 def test_a_picture_that_was_decoded_small_is_decoded_again_for_its_tiles():
