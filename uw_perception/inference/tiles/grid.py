@@ -56,8 +56,8 @@ def crop(picture: Picture, window: Window) -> Picture:
     """A part of the picture, which shares its pixels."""
     scales = np.divide(picture.pixels.shape[1::-1], picture.size_wh)
     size_wh = window[2] - window[0], window[3] - window[1]
-    left, top = (window[:2] * scales).astype(int)
-    width, height = np.maximum((size_wh * scales).astype(int), 1)
+    left, top = (scales * window[:2]).astype(int)
+    width, height = np.maximum((scales * size_wh).astype(int), 1)
     return Picture(picture.pixels[top : top + height, left : left + width], size_wh)
 
 

@@ -130,7 +130,7 @@ def join(tiled: Detections, numbers: Rows, windows: Sequence[Window], whole: Det
     found = concatenated([tiled[~useless], whole]).with_data(
         window=np.vstack([grid[numbers[~useless]], np.full((len(whole), 4), (0, 0, *size_wh), np.float32)]),
         cut=np.pad(cut.any(1)[~useless], (0, len(whole))),
-        whole=np.pad(np.ones(len(whole), bool), (np.count_nonzero(~useless), 0)),
+        whole=np.pad(np.ones(len(whole), bool), (int(np.count_nonzero(~useless)), 0)),
     )
     found = _without_guesses(_with_pieces_joined(found), tile)
     return replace(_without_repeats(_without_parts(found, tile)), data={})

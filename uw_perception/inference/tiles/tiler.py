@@ -154,7 +154,7 @@ class _Search:
     def view(self) -> _View:
         found = sides(self._whole)
         sure = found[self._whole.scores > _SURE]
-        if np.count_nonzero(found < self._small) > max(2, 2 * np.count_nonzero(sure >= self._small)):
+        if np.count_nonzero(found < self._small) > max(2, 2 * int(np.count_nonzero(sure >= self._small))):
             return _View.SMALL_ANIMALS
         plenty = sure.sum() >= _PLENTY * self._small / SMALL_SIDE and np.median(sure) >= self._small
         return _View.LARGE_ANIMALS if plenty else _View.LITTLE
