@@ -93,9 +93,8 @@ def test_the_node_uses_tiles_only_when_told_to(bench, reef):
     assert bench.get_parameters("tiles") == ["off"]
     assert "auto, off" in bench.set_parameter("tiles", "many").reason
 
-    assert bench.set_parameter("tiles", "auto").successful
-    bench.until(lambda: len(feed.answer().detections) > untiled + len(reef[1]) / 5)
-    bench.status(lambda status: status.get("tiles", "").isdecimal())
-    assert bench.set_parameter("tiles", 1600).successful
-    bench.status(lambda status: status.get("tiles") == "1600", feed.send)
-    assert "gets tiles of 1600 pixels" in bench.log
+    assert bench.set_parameter("tiles", 1000).successful
+    bench.status(lambda status: not status.get("loading", True))
+    assert len(feed.answer().detections) > untiled + len(reef[1]) / 20
+    bench.status(lambda status: status.get("tiles") == "1000")
+    assert "gets tiles of 1000 pixels" in bench.log

@@ -62,5 +62,5 @@ def test_a_run_records_its_tiles_and_resumes_with_them(tmp_path):
     assert "tiles of 576 pixels for 2 large pictures" in (run / "dataset.txt").read_text()
     assert Detector.load(result.model, backend="torch", device="cpu").tiling.trained_tile == 576
     with pytest.raises(ConfigError, match="has tiles auto, which cannot change"):
-        train(out=run, resume=True, tiles="off")
-    assert train(out=run, resume=True, device="cpu").history == result.history
+        train(data, run, resume=True, tiles="off")
+    assert train(data, run, resume=True, device="cpu").history == result.history

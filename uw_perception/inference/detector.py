@@ -8,6 +8,7 @@ import functools
 import logging
 import os
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -73,6 +74,7 @@ class Detector:
         self.thresholds = thresholds
         self.tiling, self._tiler = Tiling.for_model(model, parse_tiles(tiles), self.image_size), Tiler()
         self._lock = threading.Lock()
+        self.answered_at = 0.0  # when the network last ran, by `time.monotonic`
         self._select(device, backend, precision, [])
         _detectors.add(self)
 
@@ -248,6 +250,7 @@ class Detector:
                 for slot, row in enumerate(batch):
                     boxes[row].draw(pictures[row].pixels, runner.canvas[slot])
                 box_logits, class_logits = runner.run_first(len(batch))
+                self.answered_at = time.monotonic()
                 for slot, row in enumerate(batch):
                     results[row] = self._decode(box_logits[slot], class_logits[slot], boxes[row], confidence, iou)
         return [results[row] for row in range(len(pictures))]

@@ -63,9 +63,13 @@ class Watchdog:
         finally:
             self._busy_since = None
 
-    def check(self) -> str | None:
-        """Restart the timer unless a frame is stuck, and describe a long stall. Call this about once a second."""
+    def check(self, answered_at: float = 0.0) -> str | None:
+        """Restart the timer unless a frame is stuck, and describe a long stall. Call this about once a second.
+
+        A frame of many tiles may take long, so a stall counts from when the network last answered.
+        """
         since, now = self._busy_since, time.monotonic()
+        since = None if since is None else max(since, answered_at)
         if since is None or since > self._checked_at:
             faulthandler.dump_traceback_later(self._timeout, exit=True)
         self._checked_at = now
@@ -216,7 +220,7 @@ class Dispatcher:
     def statuses(self, node_problems: Sequence[str]) -> Iterator[DiagnosticStatus]:
         """Yield each camera's status, log any new problem, and restart the watchdog's timer."""
         detector = self._configuration.detector
-        model, backend, stall = detector.model, detector.backend, self._watchdog.check()
+        model, backend, stall = detector.model, detector.backend, self._watchdog.check(detector.answered_at)
         for camera, source in self._inputs.items():
             if source.subscription:
                 camera.health.listening_since = source.subscription.since
