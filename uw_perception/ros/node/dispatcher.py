@@ -18,6 +18,7 @@ from uw_perception.core.defaults import FAULT_STATUS
 from uw_perception.core.detections import Detections
 from uw_perception.core.errors import FrameError
 from uw_perception.core.frames import NANOSECONDS, Picture
+from uw_perception.core.tile_setting import OFF
 from uw_perception.messages.layouts import stamp_ns
 from uw_perception.ros.node.camera import Camera
 from uw_perception.ros.node.camera_input import CameraInput, Received
@@ -62,9 +63,13 @@ class Watchdog:
         finally:
             self._busy_since = None
 
-    def check(self) -> str | None:
-        """Restart the timer unless a frame is stuck, and describe a long stall. Call this about once a second."""
+    def check(self, answered_at: float = 0.0) -> str | None:
+        """Restart the timer unless a frame is stuck, and describe a long stall. Call this about once a second.
+
+        A frame of many tiles may take long, so a stall counts from when the network last answered.
+        """
         since, now = self._busy_since, time.monotonic()
+        since = None if since is None else max(since, answered_at)
         if since is None or since > self._checked_at:
             faulthandler.dump_traceback_later(self._timeout, exit=True)
         self._checked_at = now
@@ -174,7 +179,8 @@ class Dispatcher:
             self._submit(self._building, camera, self._build, frame, picture.shape_wh)
             return
         with self._watchdog.watching():
-            detections = processor.process(picture, stamp_ns(frame.header), round(frame.at * NANOSECONDS))
+            times_ns = stamp_ns(frame.header), round(frame.at * NANOSECONDS)
+            detections = processor.process(picture, *times_ns, in_full=lambda: frame.load(None))
         camera.publish_detections(detections, frame.header)
         camera.health.processed(frame.at)
         self._hand_on(camera, frame, picture, detections)
@@ -191,6 +197,8 @@ class Dispatcher:
         camera.size_wh = picture.shape_wh
         if camera.health.counts["processed"] == 1:
             self._log.info(f"Publishing {camera.output_name}; the first frame has {len(detections)} detections.")
+        if (tile := camera.processor.tile) and camera.processor.tiles.counts[tile] == 1:
+            self._log.info(f"{camera.name} gets tiles of {tile} pixels.")
         if camera.outputs_3d:
             camera.outputs_3d.add(frame.header, picture.size_wh, detections)
             self._later(camera, camera.outputs_3d.publish_ready)
@@ -212,7 +220,7 @@ class Dispatcher:
     def statuses(self, node_problems: Sequence[str]) -> Iterator[DiagnosticStatus]:
         """Yield each camera's status, log any new problem, and restart the watchdog's timer."""
         detector = self._configuration.detector
-        model, backend, stall = detector.model, detector.backend, self._watchdog.check()
+        model, backend, stall = detector.model, detector.backend, self._watchdog.check(detector.answered_at)
         for camera, source in self._inputs.items():
             if source.subscription:
                 camera.health.listening_since = source.subscription.since
@@ -224,6 +232,7 @@ class Dispatcher:
                 "model": model.name,
                 "model_sha256": model.sha256,
                 "image_size": str(detector.image_size),
+                "tiles": str(camera.processor.tile or OFF),
                 "loading": self._configuration.loading,
             }
             lasting = camera.outputs_3d.problems() if camera.outputs_3d else []
