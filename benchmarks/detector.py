@@ -45,7 +45,7 @@ def _ultralytics(contestant: str, weights: Path, device: str, size_wh: tuple[int
     model, options = YOLO(weights), dict[str, Any](device=device, verbose=False)
     if contestant == TUNED["cpu"]:
         options["imgsz"] = Letterbox.fit(size_wh, 640).canvas_hw
-        model = YOLO(model.export(format="openvino", **options), task="detect")
+        model = YOLO(peer.openvino_export(weights.stem, options["imgsz"], weights.parent), task="detect")
     elif contestant == TUNED["cuda"]:
         options |= {"half": True, "compile": "reduce-overhead"}
     return lambda image: model.predict(image, **options)[0].boxes.data.cpu().numpy()

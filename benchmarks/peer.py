@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import yaml
+
 
 def keep_offline(folder: Path) -> None:
     """Call before Ultralytics is imported; child processes inherit the settings."""
@@ -46,3 +48,19 @@ def checkpoint(name: str, folder: Path) -> Path:
     path = folder / f"{name}.pt"
     call_with_torch(f"{__name__}:write_checkpoint", name, path)
     return path
+
+
+def openvino_export(name: str, canvas_hw: tuple[int, int], folder: Path) -> Path:
+    """What Ultralytics' export writes, by way of ONNX: its own needs `torch.jit.trace`, which torch no longer has."""
+    import openvino
+
+    from uw_perception.networks.deploy import export_standalone
+    from uw_perception.networks.model_file import open_model
+
+    model, onnx, export = open_model(name), folder / f"{name}.onnx", folder / f"{name}_openvino_model"
+    export_standalone(model, onnx, canvas_hw)
+    openvino.save_model(openvino.Core().read_model(onnx), export / "model.xml", compress_to_fp16=False)
+    names = dict(enumerate(model.class_names))
+    metadata = {"task": "detect", "stride": 32, "batch": 1, "imgsz": list(canvas_hw), "names": names}
+    (export / "metadata.yaml").write_text(yaml.safe_dump(metadata))
+    return export

@@ -28,7 +28,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import yaml
 
 from benchmarks import peer
 from uw_perception import Detections, Detector, FrameProcessor, open_source
@@ -41,7 +40,7 @@ from uw_perception.evaluation.coco_scorer import precision_table
 from uw_perception.evaluation.metrics import mean_ap
 from uw_perception.evaluation.runs import ScoredFrame
 from uw_perception.inference.tiles.grid import OVERLAP, concatenated
-from uw_perception.networks.model_file import ModelFile, open_model
+from uw_perception.networks.model_file import open_model
 
 OURS, FASTEST, USUAL = "uw_perception, --tiles auto", "SAHI, at its fastest", "SAHI, .pt and 640-pixel slices"
 TIMED_PICTURES = 2
@@ -80,20 +79,6 @@ def _ours(name: str, device: str, size_wh: tuple[int, int]) -> Detect:
     return detect
 
 
-def _openvino_export(model: ModelFile, folder: Path) -> Path:
-    """What Ultralytics' export writes, by way of ONNX: its own needs `torch.jit.trace`, which torch no longer has."""
-    import openvino
-
-    from uw_perception.networks.deploy import export_standalone
-
-    onnx, export, size = folder / "model.onnx", folder / "model_openvino_model", [model.image_size] * 2
-    export_standalone(model, onnx, (size[0], size[1]))
-    openvino.save_model(openvino.Core().read_model(onnx), export / "model.xml", compress_to_fp16=False)
-    metadata = {"task": "detect", "stride": 32, "batch": 1, "imgsz": size, "names": dict(enumerate(model.class_names))}
-    (export / "metadata.yaml").write_text(yaml.safe_dump(metadata))
-    return export
-
-
 def _sahi(name: str, device: str, weights: Path, *, fastest: bool) -> Detect:
     peer.keep_offline(weights.parent)
     warnings.simplefilter("ignore")
@@ -103,7 +88,7 @@ def _sahi(name: str, device: str, weights: Path, *, fastest: bool) -> Detect:
     if fastest:
         slicing = {"overlap_height_ratio": OVERLAP, "overlap_width_ratio": OVERLAP, "postprocess_type": "NMS"}
         if device == "cpu":
-            weights = _openvino_export(ours, weights.parent)
+            weights = peer.openvino_export(name, (ours.image_size, ours.image_size), weights.parent)
         else:
             loading, slicing = {"half": True, "fuse": True}, slicing | {"batch_size": 16}
     model = sahi.AutoDetectionModel.from_pretrained(

@@ -80,7 +80,7 @@ def _net(sprite: Sprite, rng: Generator) -> None:
 
 def _container(sprite: Sprite, rng: Generator) -> None:
     """A bottle or a can, with its label."""
-    length, width, neck = rng.uniform(0.6, 0.95), rng.uniform(0.15, 0.5), rng.choice([0.35, 1])
+    length, width, neck = rng.uniform(0.6, 0.95), rng.uniform(0.15, 0.5), float(rng.choice([0.35, 1]))
     body = (abs(_X) < length) & (abs(_Y) < width * np.interp(_X, [0.2, 0.55], [1, neck]))
     sprite[body] = _paint(rng)
     for middle in rng.uniform(-length, length, rng.integers(0, 4)):
@@ -141,7 +141,7 @@ def _text(sprite: Sprite, rng: Generator) -> None:
     colour = ((1, 1, 1, 1), (1, 1, 0.1, 1), (0.2, 1, 0.2, 1), _paint(rng))[rng.integers(4)]
     ink = np.zeros((SIDE, SIDE), np.uint8)
     for row in range(rng.integers(1, 4)):
-        line = rng.choice([*_WORDS, *[""] * 8]) + "".join(rng.choice(list(string.digits * 2 + " :./-*+"), 12))
+        line = "".join([rng.choice(_WORDS + ("",) * 8), *rng.choice(list(string.digits * 2 + " :./-*+"), 12)])
         cv2.putText(ink, line, (2, round(60 + 34 * size * row)), font, size, 255, int(rng.integers(1, 3)), cv2.LINE_AA)
     sprite[:] = ink[..., None] / 255 * colour
     sprite[..., 3] = cv2.dilate(ink, np.ones((rng.choice([1, 3, 15]),) * 2, np.uint8)) / 255

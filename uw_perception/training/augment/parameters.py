@@ -24,7 +24,7 @@ TILES = 4
 MIN_SIDE, MIN_VISIBLE = 2, 0.1
 SPRITES = 4  # in each cluttered picture, unless they would hide an animal
 MAX_HIDDEN = 0.3
-_SPRITE_SIZES = (0.05, 1.0)  # of the canvas's long side
+_SMALLEST_SPRITE = 0.05  # of the canvas's long side, which the largest span
 _GREY_SHARE = 0.25
 _SIDES = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # of the mosaic's centre, in x and y
 
@@ -93,7 +93,7 @@ def _sprites(
     shape = (SPRITES, len(pictures))
     number, centre = rng.integers(clutter.COUNT, size=shape), rng.random((*shape, 2)) * canvas_wh
     sparse = number >= clutter.FIRST_SPARSE
-    half = np.exp(rng.uniform(*np.log(_SPRITE_SIZES), shape)).clip(0.15 * sparse) * canvas_wh.max() / 2
+    half = (_SMALLEST_SPRITE ** rng.random(shape)).clip(0.15 * sparse) * canvas_wh.max() / 2
     angle = rng.uniform(0, 2 * np.pi, shape) * (number < clutter.FIRST_UPRIGHT)
     cos, sin = np.cos(angle), np.sin(angle)
     own = labels[labels[:, 0] >= pictures.start]
