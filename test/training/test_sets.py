@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from support import CLASSES, command, write_video, write_yolo
+from support import CLASSES, command, picture, write_video, write_yolo
 from training_setup import CPU, QUICK
 
 from uw_perception import Detector
@@ -124,7 +124,9 @@ def test_options_belong_to_the_set_before_them():
 def test_each_set_is_scored_apart_and_a_few_boxes_give_no_score(small, tmp_path):
     dense = SyntheticDive(4000, (320, 180), seed=3, spacing=110)
     other = write_yolo(tmp_path / "other", dense, range(0, 4000, 200))
-    water = plain_set(tmp_path / "water", BLUE, [], [])
+    (water := tmp_path / "water").mkdir()
+    for index in range(10):  # each unlike the others, since repeats are given no score
+        cv2.imwrite(str(water / f"{index}.png"), picture(index))
     words = ["--data", small, "--data", other, "--background", water, "--out", tmp_path / "run", "--epochs", 1]
     output = command("train", *words, *QUICK).partition("on the validation images:")[2]
     first, second, third = (json.loads((tmp_path / f"run/metrics{end}.json").read_text()) for end in ("", "-2", "-3"))
@@ -141,7 +143,12 @@ def test_near_repeats_give_no_score(tmp_path):
     for copy in range(1, 20):
         shutil.copy(hovering / "images/shot000.jpg", hovering / f"images/shot{copy:03d}.jpg")
         shutil.copy(hovering / "labels/shot000.txt", hovering / f"labels/shot{copy:03d}.txt")
-    assert "nearly repeat training images (4 of 4)" in "\n".join(describe(loaded(tmp_path, TrainingSet(hovering)))[0])
+    water = TrainingSet(plain_set(tmp_path / "water", BLUE, [], []), background=True)
+    labelled, empty = (
+        line for line in describe(loaded(tmp_path, TrainingSet(hovering), water))[0] if "measure" in line
+    )
+    assert "nearly repeat training images (4 of 4)" in labelled and "Label at least 50 boxes" in labelled
+    assert "nearly repeat training images (2 of 2)" in empty and "`evaluate --empty`" in empty
 
 
 @pytest.mark.parametrize(

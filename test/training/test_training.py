@@ -95,7 +95,7 @@ def test_without_a_split_whole_dives_or_the_end_are_held_out(small, tmp_path):
     assert (
         {sample.name[0] for sample in dataset.valid} == {"c"}
         and len(dataset.valid) == 10
-        and "by dive" in dataset.split_rule
+        and "by dive" in dataset.sets[0].split_rule
     )
 
 

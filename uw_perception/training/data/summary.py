@@ -38,10 +38,12 @@ def doubt(subset: Subset, repeats: Repeats) -> str | None:
         cause = f"nearly repeat training images ({len(repeats)} of {len(subset.valid)})"
     else:
         return None
-    return (
-        f"The validation images of {subset.name} {cause}, so their figures are no measure of the model. "
+    remedy = (
         f"Label at least {FEW_BOXES} boxes of another dive, and `evaluate` on those."
+        if boxes or box_counts(subset.train)
+        else "Run `evaluate --empty` on another dive that shows no animals."
     )
+    return f"The validation images of {subset.name} {cause}, so their figures are no measure of the model. {remedy}"
 
 
 def _lines(dataset: Dataset, subset: Subset) -> list[str]:
