@@ -53,6 +53,23 @@ def test_sends_never_block_unless_the_user_has_set_dds_up(tmp_path, monkeypatch,
         assert (texts(profile, "non_blocking_send"), texts(profile, "segment_size")) == (["true"], ["4194304"])
 
 
+@pytest.mark.parametrize(
+    ("settings", "profile"),
+    [
+        ({}, SHIPPED),
+        ({"ROS_LOCALHOST_ONLY": "1"}, SHIPPED),
+        ({"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml"}, "mine.xml"),
+        ({"FASTDDS_BUILTIN_TRANSPORTS": "LARGE_DATA"}, None),
+    ],
+    ids=["default", "confined", "own profile", "own transports"],
+)
+def test_frames_get_room_unless_the_user_has_set_dds_up(monkeypatch, settings, profile):
+    environment = dict(settings)
+    monkeypatch.setattr("os.environ", environment)
+    dds.make_room_for_frames()
+    assert environment.get("FASTRTPS_DEFAULT_PROFILES_FILE") == profile
+
+
 def test_going_private_leaves_no_way_to_the_vehicle(monkeypatch):
     vehicle = {"ROS_DOMAIN_ID": "60", "ROS_STATIC_PEERS": "topside", "ROS_DISCOVERY_SERVER": "topside:11811"}
     environment = vehicle | {"ROS_DISTRO": "humble", "ROS_LOCALHOST_ONLY": "0"}

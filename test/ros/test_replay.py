@@ -96,7 +96,7 @@ def test_recorded_transforms_never_mix_with_a_vehicle_s(bench, dive, tmp_path):
     moves, ranges = bench.listen(TFMessage, "/tf"), bench.listen(Range, "/dvl/range")
     bench.listen(Image, "camera/image_raw")
     player = bench.start("replay", write_dive(tmp_path, dive))
-    bench.until(lambda: player.poll() is not None)
+    bench.until(lambda: player.poll() is not None and len(ranges) >= FRAMES)
     assert [round(10 * one.range) for one in ranges] == list(range(20, 20 + FRAMES)) and not moves
     assert "/tf has another publisher" in bench.log and player.returncode == 0
 

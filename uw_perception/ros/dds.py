@@ -78,6 +78,22 @@ def _is_users_own(profile: str) -> bool:
     return not (os.path.isfile(profile) and Path(profile).read_bytes() == _shipped_profile().read_bytes())
 
 
+def _has_users_settings() -> bool:
+    profiles = filter(None, map(os.environ.get, _PROFILE_VARIABLES))
+    own = any(map(_is_users_own, profiles)) or os.environ.get("FASTDDS_BUILTIN_TRANSPORTS")
+    return bool(own) or any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
+
+
+def make_room_for_frames() -> None:
+    """Give this process the shipped Fast DDS profile, unless the user has DDS settings of their own.
+
+    In the default shared-memory segment a raw frame overwrites the small messages sent just before it, such as its
+    range, and they are sent again only a second or more later.
+    """
+    if not _has_users_settings():
+        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(_shipped_profile())))
+
+
 def never_wait_for_the_network(folder: Path) -> None:
     """Give this process a Fast DDS profile that drops what the network cannot take.
 
@@ -85,11 +101,9 @@ def never_wait_for_the_network(folder: Path) -> None:
 
     The user's own DDS settings are left alone, and so is a ROS that is confined to this computer.
     """
-    profiles = filter(None, map(os.environ.get, _PROFILE_VARIABLES))
-    own = any(map(_is_users_own, profiles)) or os.environ.get("FASTDDS_BUILTIN_TRANSPORTS")
     reach = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
     confined = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or reach in ("LOCALHOST", "OFF")
-    if not (own or confined or any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))):
+    if not (confined or _has_users_settings()):
         # A smaller segment: our pictures are small, and so is a container's /dev/shm.
         path = _profile_with_udp(folder, "<non_blocking_send>true</non_blocking_send>", 4 * 2**20)
         os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, path))

@@ -12,8 +12,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from uw_perception.messages import layouts, topics
 from uw_perception.ros.context import how_to_install, message_class
 
-PACKET_DEPTH = 100  # each packet of a video is needed, while of pictures only the newest is
-_PACKET_TYPES = (layouts.COMPRESSED_IMAGE, layouts.FOXGLOVE_VIDEO, layouts.FFMPEG_PACKET)
+PACKET_DEPTH = 100  # each packet of a video and each range is needed, while of pictures only the newest is
+_QUEUED_TYPES = (layouts.COMPRESSED_IMAGE, layouts.FOXGLOVE_VIDEO, layouts.FFMPEG_PACKET, layouts.RANGE)
 
 
 class _Form(NamedTuple):
@@ -80,7 +80,7 @@ class FollowingSubscription:
         if form != self._form:
             self.close()
             qos = QoSProfile(
-                depth=PACKET_DEPTH if form.type_name in _PACKET_TYPES else 1,
+                depth=PACKET_DEPTH if form.type_name in _QUEUED_TYPES else 1,
                 reliability=ReliabilityPolicy.RELIABLE if form.reliable else ReliabilityPolicy.BEST_EFFORT,
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if form.latched else DurabilityPolicy.VOLATILE,
             )

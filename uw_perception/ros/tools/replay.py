@@ -17,6 +17,7 @@ from uw_perception.core.errors import ConfigError
 from uw_perception.core.frames import NANOSECONDS, Frame
 from uw_perception.messages.layouts import make_header, serialize
 from uw_perception.ros.context import absolute_topic, ros_context
+from uw_perception.ros.dds import make_room_for_frames
 from uw_perception.ros.tools.companions import CompanionPlayer, Restamped
 from uw_perception.sources.bags.camera import BagCamera
 from uw_perception.sources.bags.companions import RecordCursor
@@ -124,6 +125,7 @@ def replay(
     Frames are stamped with the present time or, with `clock`, keep their stamps and drive /clock. A bag's calibration,
     ranges, depth images and transforms are played beside them, and their stamps move with the frames'.
     """
+    make_room_for_frames()
     with ros_context(ros_arguments):
         node = rclpy.create_node("uw_replay")
         name = node.resolve_topic_name(absolute_topic(node, topic))
