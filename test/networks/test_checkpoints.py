@@ -51,8 +51,14 @@ def narrow():
 
 
 @torch.no_grad()
-def lively(table):
+def measured(network):
     """Fresh networks give the same output for any picture, until their BN statistics are measured."""
+    network.train()(torch.rand(2, 3, 192, 192))
+    return network.eval()
+
+
+@torch.no_grad()
+def lively(table):
     torch.manual_seed(0)
     network = copy.deepcopy(DetectionModel(table, nc=len(NAMES), verbose=False))  # all networks share one SiLU
     network.names = dict(enumerate(NAMES))
@@ -63,8 +69,7 @@ def lively(table):
             module.bias.uniform_(-0.3, 0.6)
         if isinstance(module, nn.Conv2d) and "cv3" in name and module.out_channels == len(NAMES):
             module.bias.fill_(-1)
-    network.train()(torch.rand(2, 3, 192, 192))
-    return network.eval()
+    return measured(network)
 
 
 def save_checkpoint(path, network, **extra):
@@ -135,6 +140,7 @@ def other_activations(network):
     choices = [nn.ReLU(), nn.LeakyReLU(0.3), nn.Mish(), nn.GELU("tanh"), nn.PReLU(init=0.4), nn.ELU(0.5)]
     for index, module in enumerate([module for module in network.modules() if isinstance(module, Conv)]):
         module.act = choices[index % len(choices)]
+    measured(network)  # with SiLU's statistics the values grow, and their rounding errors with them
 
 
 def other_eps(network):
