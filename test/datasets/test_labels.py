@@ -5,6 +5,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from label_samples import BOX, IMAGE, NAMES, ROW, VOC, YAML, boxes, coco, read, write
+from training_setup import dataset_at
 
 from uw_perception.core.errors import SourceError
 from uw_perception.datasets.discovery import open_ground_truth
@@ -14,7 +15,6 @@ from uw_perception.messages.images import image_message
 from uw_perception.messages.layouts import make_header
 from uw_perception.outputs.bag import bag_file
 from uw_perception.sources.any_source import open_source
-from uw_perception.training.data.dataset import DataOptions, load_dataset
 
 ALIASES = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 10}]\n" for i in range(10)) + "path: *a10"
 MASK = {"size": [100, 200], "counts": [2030, *[40, 60] * 59, 40, 12030]}
@@ -305,8 +305,8 @@ def test_a_picture_without_a_label_file_in_a_named_split_is_a_negative(tmp_path)
         found, notes = read(source)
         assert found == [[], BOX, []] and "2 pictures in a split" in notes
     assert boxes(tmp_path, split="all") == [BOX, [], BOX, [], None]
-    dataset = load_dataset(DataOptions(str(tmp_path)), 64, tmp_path, lambda _: lambda: None)
-    assert [len(sample.label.objects) for sample in dataset.valid] == [0, 1, 0] and not dataset.unlabelled
+    dataset = dataset_at(tmp_path, tmp_path, 64)
+    assert [len(sample.label.objects) for sample in dataset.valid] == [0, 1, 0] and not dataset.sets[0].unlabelled
 
 
 def test_a_negative_never_takes_the_label_of_its_namesake(tmp_path):
@@ -335,7 +335,7 @@ def test_a_split_that_is_not_there_is_an_error_when_it_is_needed(tmp_path, entry
     with pytest.raises(SourceError, match=r"`val` names .* which is not there"):
         boxes(tmp_path)
     with pytest.raises(SourceError, match="`val` names"):
-        load_dataset(DataOptions(str(tmp_path)), 64, tmp_path, lambda _: lambda: None)
+        dataset_at(tmp_path, tmp_path, 64)
     assert boxes(tmp_path, split="train") == [BOX]
 
 
