@@ -4,6 +4,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torchvision
 from support import MODELS
@@ -17,7 +18,8 @@ from uw_perception.networks.blocks.gathered import GatheredDeformableConv
 from uw_perception.networks.blocks.lark import LarK, ResponseGain
 from uw_perception.networks.blocks.pooling import SimAM
 from uw_perception.networks.blocks.swin import SwinLayer
-from uw_perception.networks.network import Network
+from uw_perception.networks.model_file import open_model
+from uw_perception.networks.network import Network, load_network, save_network
 
 
 def count(network):
@@ -132,8 +134,15 @@ def test_bad_architectures_are_explained(config, message):
 
 @pytest.mark.parametrize("backend", ["torch", "onnxruntime"])
 @pytest.mark.parametrize("name", MODELS)
-def test_shipped_models_reproduce_the_reference_detections(data, name, backend):
-    detector = Detector.load(name, device="cpu", backend=backend)
+def test_the_reference_weights_reproduce_their_detections(data, name, backend, tmp_path):
+    network = load_network(open_model(name))
+    weights = safetensors.torch.load_file(data.parent / f"weights/{name}.safetensors")
+    if name == "dsw-yolov8n":  # there SimAM is layer 10, and the box loss has a tensor too
+        parts = ((key.split(".", 2), tensor) for key, tensor in weights.items() if key.startswith("model."))
+        weights = {f"model.{int(layer) - (int(layer) > 10)}.{rest}": tensor for (_, layer, rest), tensor in parts}
+    network.load_state_dict(weights)
+    save_network(network, tmp_path / "reference.safetensors", image_size=640, provenance={})
+    detector = Detector.load(tmp_path / "reference.safetensors", device="cpu", backend=backend)
     for file, boxes in json.loads((data.parent / "weights/expected-detections.json").read_text())[name].items():
         image = cv2.imread(str(data / "urpc2020/images/valid" / file))
         found = detector(image)
