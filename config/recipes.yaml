@@ -54,7 +54,7 @@ urpc:
   aspect: [0.52, 1.07]
   mixup: 0.125
 
-# For models that meet other water, as the shipped ones do. It needs sets from several sites; see the model card.
+# For models that will meet other water. It needs sets from several sites, and --minutes or --epochs.
 many-waters: &many-waters
   keep_classes: false
   epochs: 10000
