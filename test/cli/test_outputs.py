@@ -284,14 +284,14 @@ def test_an_interrupted_run_leaves_its_work_marked_as_partial_beside_the_earlier
 
 @pytest.mark.parametrize("name", ["detect-csv", "survey", "extract"])
 def test_a_device_that_fails_leaves_partial_results_too(name, monkeypatch):
-    detect, calls = Detector.detect_batch, iter(range(2))
+    detect, calls = Detector.detect_shots, iter(range(2))
 
-    def failing(self, images):
+    def failing(self, *arguments):
         if next(calls, None) is None:
             raise BackendError("the device is faulty")
-        return detect(self, images)
+        return detect(self, *arguments)
 
-    monkeypatch.setattr(Detector, "detect_batch", failing)
+    monkeypatch.setattr(Detector, "detect_shots", failing)
     status, message = run(name)
     assert status == 2 and "faulty" in message and 0 < frames_in(name, partial_place(name)) < FRAMES
 

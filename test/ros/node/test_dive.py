@@ -202,14 +202,14 @@ FAULTY = """
 import ctypes, sys
 from uw_perception import Detector
 from uw_perception.cli.main import main
-working = Detector.detect_batch
-def detect_batch(self, pictures):
-    if pictures[0].pixels[0, 0, 0] == 1:
+working = Detector.detect_shots
+def detect_shots(self, shots, *rest):
+    if shots[0].picture.pixels[0, 0, 0] == 1:
         raise RuntimeError("CUDA error: launch failure")
-    if pictures[0].pixels[0, 0, 0] == 2:
+    if shots[0].picture.pixels[0, 0, 0] == 2:
         ctypes.PyDLL(None).sleep(600)
-    return working(self, pictures)
-Detector.detect_batch = detect_batch
+    return working(self, shots, *rest)
+Detector.detect_shots = detect_shots
 sys.exit(main(["node", "--ros-args", "-p", "hang_timeout:=5", "-r", sys.argv[1]]))
 """
 
