@@ -24,7 +24,7 @@ from uw_perception.core.errors import ModelError
 from uw_perception.inference.postprocess import decode_boxes
 from uw_perception.networks.deploy import Deployed
 from uw_perception.networks.model_file import open_model, shipped_models
-from uw_perception.networks.network import as_input, load_network, save_network
+from uw_perception.networks.network import Network, as_input, load_network, save_network
 from uw_perception.networks.stock import Conv, DetectionModel
 from uw_perception.networks.ultralytics_file import convert
 from uw_perception.system.cache import store
@@ -88,6 +88,11 @@ def converted(path):
 def prediction(network):
     """For each anchor, Ultralytics' xywh and scores."""
     return network(as_input(IMAGE))[0][0].T.numpy()
+
+
+def test_building_a_network_leaves_no_hook_on_the_activation_that_all_share():
+    Network({"ultralytics": narrow()}, NAMES)
+    assert not Conv.default_act._forward_hooks
 
 
 def xywh(xyxy):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 from typing import Any, cast
 
@@ -93,15 +94,16 @@ def trial_strides(layers: nn.Sequential) -> list[int]:
     """Run layers that were made on the meta device, where tensors have only shapes, and return the head's strides."""
     if sum(parameter.numel() for parameter in layers.parameters()) > MAX_WEIGHTS:
         raise ModelError("it is larger than any YOLO.")
-    for module in layers.eval().modules():
-        module.register_forward_hook(_limit_size)
     head: Any = layers[-1]
     strides = []
-    for level, x in enumerate(head_inputs(layers, torch.zeros(1, 3, *_TRIAL_HW, device="meta"))):
-        stride = _TRIAL_HW[0] // x.shape[2]
-        for branch, width in ((head.cv2, 4 * head.reg_max), (head.cv3, head.nc)):
-            _, channels, rows, columns = branch[level](x).shape
-            if (channels, rows * stride, columns * stride) != (width, *_TRIAL_HW):
-                raise ModelError("its head's maps do not divide the picture evenly.")
-        strides.append(stride)
+    with contextlib.ExitStack() as hooks:  # Ultralytics' networks all share one activation, which must not keep a hook
+        for module in layers.eval().modules():
+            hooks.enter_context(module.register_forward_hook(_limit_size))
+        for level, x in enumerate(head_inputs(layers, torch.zeros(1, 3, *_TRIAL_HW, device="meta"))):
+            stride = _TRIAL_HW[0] // x.shape[2]
+            for branch, width in ((head.cv2, 4 * head.reg_max), (head.cv3, head.nc)):
+                _, channels, rows, columns = branch[level](x).shape
+                if (channels, rows * stride, columns * stride) != (width, *_TRIAL_HW):
+                    raise ModelError("its head's maps do not divide the picture evenly.")
+            strides.append(stride)
     return strides
