@@ -98,3 +98,8 @@ def test_the_node_uses_tiles_only_when_told_to(bench, reef):
     assert len(feed.answer().detections) > untiled + len(reef[1]) / 20
     bench.status(lambda status: status.get("tiles") == "1000")
     assert "gets tiles of 1000 pixels" in bench.log
+
+    assert bench.set_parameter("tiles", "auto").successful
+    bench.status(lambda status: not status.get("loading", True))
+    bench.until(lambda: len(feed.answer().detections) > untiled + len(reef[1]) / 5)
+    bench.status(lambda status: status.get("tiles", "").isdecimal() and status["tiles"] != "1000")
