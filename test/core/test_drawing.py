@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import uharfbuzz as hb
 
+from uw_perception import Detections
 from uw_perception.core.drawing import write_text
 from uw_perception.core.lettering import legible, text_mask, with_fonts
 
@@ -84,6 +85,13 @@ def test_labels_stay_inside_any_picture():
         image = written("海胆", left, y, (height, width), below=bool(case % 2))
         if height > max(y, 20) and width > left + 32:
             assert (image != 90).any(2).sum() == area
+
+
+@pytest.mark.parametrize("name", ["scallop", "海胆"])
+def test_a_box_hides_no_more_of_a_24_megapixel_still_than_of_a_1080p_frame(name):
+    box = Detections.of([[500, 500, 560, 560]], [0], [name], [0.8])
+    frame, still = (box.draw(np.zeros((*size, 3), np.uint8)) for size in ((1080, 1920), (4000, 6000)))
+    assert np.count_nonzero(still) == np.count_nonzero(frame) > 0
 
 
 def test_an_svg_carries_the_letters_that_it_needs():

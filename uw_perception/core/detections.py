@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from uw_perception.core.drawing import Colour, class_colour, write_text
+from uw_perception.core.drawing import Colour, class_colour, drawing_side, write_text
 from uw_perception.core.errors import ConfigError
 from uw_perception.core.frames import Image
 
@@ -100,7 +100,7 @@ class Detections:
         ids_only: bool = False,
     ) -> None:
         """Draw the boxes of a frame of `size_wh` on a scaled `image`. Ground truth is named below its box."""
-        thickness = max(1, round(max(image.shape) / 600))
+        thickness = max(1, round(drawing_side(image) / 600))
         rows = list(
             zip(self.scaled(size_wh, (image.shape[1], image.shape[0])), self.class_ids.tolist(), self.ids, strict=True)
         )

@@ -18,11 +18,17 @@ _PALETTE: list[Colour] = [
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _PIXELS_PER_SIZE = 27  # as large as OpenCV's letters
 _MIN_PIXELS = 14  # smaller Chinese characters cannot be read
+_LARGEST_SIDE = 1920
 
 
 def class_colour(class_id: int) -> Colour:
     """The BGR colour in which a class is drawn."""
     return _PALETTE[class_id % len(_PALETTE)]
+
+
+def drawing_side(image: Image) -> int:
+    """The length by which lines and letters grow. Beyond 1080p they do not, or they would bury small animals."""
+    return min(max(image.shape), _LARGEST_SIDE)
 
 
 @functools.lru_cache(maxsize=512)
@@ -44,7 +50,7 @@ def _corner(image: Image, size_wh: tuple[int, int], left: int, y: int, below: bo
 
 def write_text(image: Image, text: str, left: int, y: int, colour: Colour, *, below: bool = False) -> None:
     """Write black text on a patch of `colour` above or below `y`, moved as needed to stay inside the picture."""
-    size = max(0.4, max(image.shape) / 2200)
+    size = max(0.4, drawing_side(image) / 2200)
     if text.isascii():  # which is all that OpenCV 4's font has
         weight = max(1, round(size * 1.4))
         (width, height), base = cv2.getTextSize(text, _FONT, size, weight)
